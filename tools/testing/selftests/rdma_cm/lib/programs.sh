@@ -1,0 +1,89 @@
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck shell=bash
+# librdmacm's programs, run from $CLIENT to $SERVER. Each takes the server's address.
+
+# run_pair PORT SERVER_COMMAND... -- CLIENT_COMMAND...: both must succeed.
+run_pair() {
+	local port=$1 server=() pid
+	shift
+	while [[ $1 != -- ]]; do
+		server+=("$1")
+		shift
+	done
+	on "$SERVER" timeout 120 "${server[@]}" &
+	pid=$!
+	wait_for is_listening "$SERVER" "$port"
+	on "$CLIENT" timeout 120 "${@:2}"
+	wait "$pid"
+}
+
+# rping_to ADDRESS [LISTEN_ADDRESS]: rping ends well even if its server goes away, so count the pings.
+rping_to() {
+	local output
+	output=$(run_pair 7174 rping -s -a "${2:-$1}" -C 3 -V -- rping -c -a "$1" -C 3 -V -v)
+	expect_equal "$(grep -c '^ping data: rdma-ping-' <<<"$output")" 3
+}
+
+# rping_is_rejected ADDRESS STATUS: nobody listens on the port.
+rping_is_rejected() {
+	expect_match "$(fails on "$CLIENT" timeout 120 rping -c -a "$1" -C 1 2>&1)" "RDMA_CM_EVENT_REJECTED, error $2"$'($|\n)'
+}
+
+ucmatose_to() { run_pair 7471 ucmatose -b "$1" -c 4 -- ucmatose -s "$1" -c 4; }
+
+udaddy_to() {
+	expect_match "$(run_pair 7174 udaddy -b "$1" -- udaddy -s "$1")" 'receiving data transfers.data transfers complete'
+}
+
+cmtime_to() { run_pair 7471 cmtime -b "$1" -c 20 -- cmtime -s "$1" -c 20; }
+
+rdma_client_to() { run_pair 7471 rdma_server -s "$1" -- rdma_client -s "$1"; }
+
+rdma_xclient_to() { run_pair 7471 rdma_xserver -c r -- rdma_xclient -s "$1" -c r; }
+
+rstream_to() {
+	local options=(-S 4096 -C 10 -I 1 -T verify -T blocking)
+	run_pair 7471 rstream -b "$1" "${options[@]}" -- rstream -s "$1" "${options[@]}"
+}
+
+# perftest_to ADDRESS PROGRAM
+perftest_to() {
+	local options=(-R -F -n 5 -s 4096)
+	run_pair 18515 "$2" "${options[@]}" --bind_source_ip "$1" -- "$2" "${options[@]}" "$1"
+}
+
+tcp_is_listening() { [[ $(on "$1" ss -Hltn sport = ":$2") ]]; }
+
+# fi_pingpong_to ADDRESS DRIVER: the two ends first meet over TCP.
+fi_pingpong_to() {
+	local options=(-p verbs -e msg -I 3 -S 1024 -c) pid
+	on "$SERVER" timeout 120 fi_pingpong "${options[@]}" -d "$2_server" &
+	pid=$!
+	wait_for tcp_is_listening "$SERVER" 47592
+	on "$CLIENT" timeout 120 fi_pingpong "${options[@]}" -d "$2_client" "$1"
+	wait "$pid"
+}
+
+has_joined() { [[ $(on "$1" ip maddress show dev eth0) == *"link  $2"* ]]; }
+
+# mckey_to GROUP GROUP_MAC RECEIVER_ADDRESS SENDER_ADDRESS: the receiver ends only once it has every message.
+mckey_to() {
+	local pid
+	on "$SERVER" timeout 120 mckey -m "$1" -b "$3" &
+	pid=$!
+	wait_for has_joined "$SERVER" "$2"
+	on "$CLIENT" timeout 120 mckey -m "$1" -b "$4" -s
+	wait "$pid"
+}
+
+established_ids() { cm_ids "$1" | jq '[.[] | select(.state == "CONNECT")] | length'; }
+
+# hold_connection ADDRESS PORT: connects in the background and keeps pinging.
+hold_connection() {
+	local output
+	output=$(mktemp)
+	on "$SERVER" rping -s -a "$1" -p "$2" &
+	wait_for is_listening "$SERVER" "$2"
+	on "$CLIENT" stdbuf -oL rping -c -a "$1" -p "$2" -v >"$output" &
+	wait_for grep -q '^ping data' "$output"
+}
