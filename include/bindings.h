@@ -1,0 +1,29 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/* bindgen's input. */
+
+#include <linux/if_arp.h>
+#include <linux/igmp.h>
+#include <linux/inetdevice.h>
+#include <net/addrconf.h>
+#include <net/ip6_route.h>
+#include <net/netevent.h>
+#include <net/route.h>
+#include <rdma/ib_addr.h>
+#include <rdma/ib_cache.h>
+#include <rdma/ib_cm.h>
+#include <rdma/ib_mad.h>
+#include <rdma/ib_pma.h>
+#include <rdma/ib_sa.h>
+#include <rdma/ib_smi.h>
+#include <rdma/ib_sysfs.h>
+#include <rdma/ib_verbs.h>
+#include <rdma/iw_cm.h>
+#include <rdma/rdma_cm.h>
+#include <rdma/rdma_cm_ib.h>
+
+#include "cma_priv.h"
+#include "core_priv.h"
+
+#include "ib_cm_tuning.h"
+
+#include "../rust/helpers/common.c"

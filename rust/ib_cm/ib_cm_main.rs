@@ -1,0 +1,20 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The ib_cm module.
+
+use kernel::prelude::*;
+
+module! {
+    type: Module,
+    name: "ib_cm",
+    description: "RDMA connection manager, in Rust",
+    license: "GPL",
+}
+
+struct Module;
+
+impl kernel::Module for Module {
+    fn init(_module: &'static ThisModule) -> Result<Self> {
+        Err(EOPNOTSUPP)
+    }
+}

@@ -1,0 +1,18 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Safe wrappers over `ib_core` and the network stack, in the manner of the `kernel` crate.
+//!
+//! Every reference that C counts by hand is a value here, and dropping it lets go.
+
+pub use rdma_bindings as bindings;
+
+pub mod client;
+pub mod clock;
+pub mod device;
+mod export;
+pub mod gid;
+pub mod path;
+pub mod work;
+
+pub use device::Device;
+pub use gid::GidAttr;
