@@ -6,7 +6,7 @@
 cm_counter() { cat "/sys/class/infiniband/$1/ports/1/$2/$3"; }
 
 # cm_ids HOST [FILTER...]: the ids that `rdma resource` shows, as a JSON array.
-cm_ids() { on "$1" rdma -json resource show cm_id "${@:2}"; }
+cm_ids() { on "$1" rdma -j resource show cm_id "${@:2}"; }
 
 # is_listening HOST PORT
 is_listening() { [[ $(on "$1" rdma resource show cm_id) =~ state\ LISTEN[^$'\n']*src-addr\ [^\ ]*:$2\  ]]; }

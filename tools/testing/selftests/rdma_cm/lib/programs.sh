@@ -66,24 +66,25 @@ fi_pingpong_to() {
 
 has_joined() { [[ $(on "$1" ip maddress show dev eth0) == *"link  $2"* ]]; }
 
-# mckey_to GROUP GROUP_MAC RECEIVER_ADDRESS SENDER_ADDRESS: the receiver ends only once it has every message.
+# mckey_to GROUP GROUP_MAC RECEIVER_ADDRESS SENDER_ADDRESS: the receiver ends well once it has a
+# message. The sender does not wait for its messages to leave, so it may take another try.
 mckey_to() {
-	local pid
-	on "$SERVER" timeout 120 mckey -m "$1" -b "$3" &
-	pid=$!
+	local receiver
+	on "$SERVER" timeout 120 mckey -m "$1" -b "$3" -C 1 &
+	receiver=$!
 	wait_for has_joined "$SERVER" "$2"
-	on "$CLIENT" timeout 120 mckey -m "$1" -b "$4" -s
-	wait "$pid"
+	while kill -0 "$receiver" 2>/dev/null; do
+		on "$CLIENT" timeout 120 mckey -m "$1" -b "$4" -s
+		sleep 0.5
+	done
+	wait "$receiver"
 }
 
-established_ids() { cm_ids "$1" | jq '[.[] | select(.state == "CONNECT")] | length'; }
-
-# hold_connection ADDRESS PORT: connects in the background and keeps pinging.
+# hold_connection ADDRESS PORT: connects in the background and keeps pinging, into $held_output.
 hold_connection() {
-	local output
-	output=$(mktemp)
+	held_output=$(mktemp)
 	on "$SERVER" rping -s -a "$1" -p "$2" &
 	wait_for is_listening "$SERVER" "$2"
-	on "$CLIENT" stdbuf -oL rping -c -a "$1" -p "$2" -v >"$output" &
-	wait_for grep -q '^ping data' "$output"
+	on "$CLIENT" stdbuf -oL rping -c -a "$1" -p "$2" -v >"$held_output" &
+	wait_for grep -q '^ping data' "$held_output"
 }

@@ -98,24 +98,26 @@ nfs_serve() {
 	modprobe -a nfsd rpcrdma
 	mkdir -p /tmp/export
 	mount -t nfsd nfsd /proc/fs/nfsd
+	# Without its client tracker, the server waits out a grace period.
+	mount --mkdir -t rpc_pipefs rpc_pipefs /run/rpc_pipefs
+	nfsdcld --pipefsdir /run/rpc_pipefs --storagedir "$(mktemp -d)"
 	exportfs -o rw,fsid=0,insecure,no_root_squash '*:/tmp/export'
 	rpc.mountd --no-nfs-version 3 --no-udp --no-tcp &>/dev/null
 	rpc.nfsd --no-nfs-version 3 --rdma=20049 2
-	put /proc/fs/nfsd/v4_end_grace Y
 }
 
 nfs_stop_serving() {
 	rpc.nfsd 0
-	pkill --exact rpc.mountd
+	killall --wait rpc.mountd nfsdcld
 	exportfs -ua
-	umount /proc/fs/nfsd
+	umount /proc/fs/nfsd /run/rpc_pipefs
 }
 
 nfs_to() {
 	local protocol=rdma
 	[[ $1 != *:* ]] || protocol=rdma6
 	on "$SERVER" nfs_serve "$1"
-	on "$CLIENT" mount --mkdir -t nfs4 -o "vers=4.2,proto=$protocol,port=20049" "$(bracketed "$1"):/" /tmp/nfs
+	on "$CLIENT" mount --mkdir -t nfs4 -o "vers=4.1,proto=$protocol,port=20049" "$(bracketed "$1"):/" /tmp/nfs
 	expect_match "$(on "$CLIENT" findmnt -no OPTIONS /tmp/nfs)" "proto=$protocol,"
 	verify_io /tmp/nfs/file /tmp/export/file
 	on "$CLIENT" umount /tmp/nfs
@@ -198,8 +200,10 @@ iser_to() {
 	"${node[@]}" --interface iser --login
 	expect_match "$(iscsiadm --mode session)" '^iser: '
 	verify_scsi_disk
-	"${node[@]}" --interface iser --logout
+	# The target ends the session: ib_isert can corrupt memory when it answers a logout.
 	put "$tpg/enable" 0
+	wait_for prints FAILED cat /sys/class/iscsi_session/*/state
+	"${node[@]}" --interface iser --logout
 	rmdir "$tpg/np/0.0.0.0:3260"
 	lio_remove "$tpg"
 }
