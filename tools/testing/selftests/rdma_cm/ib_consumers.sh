@@ -1,0 +1,87 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0
+# lab: timeout=180
+# IPoIB and SRP, the direct users of ib_cm, on the simulated InfiniBand fabric: first on the
+# C modules, then on the guest's own, which must give their QPs the same attributes.
+# shellcheck source=tools/testing/selftests/rdma_cm/lib/lib.sh
+. "$(dirname "$0")/lib/lib.sh"
+# shellcheck source=tools/testing/selftests/rdma_cm/lib/ib.sh
+. "$LIB/ib.sh"
+
+# The RC QPs that are ready to send, without the numbers that differ from run to run.
+connected_qps() {
+	sed -En '/ kind=0x2 .* qp_state=0x3 /s/ (qpn|dest_qp_num|[rs]q_psn)=\w+//gp' \
+		/sys/kernel/debug/ib_sim/qps | sort
+}
+
+has_connected_qps() { (($(connected_qps | wc -l) == $1)); }
+
+# pings SIZE ADDRESS: in one piece, so that the MTU shows which mode carried it.
+pings() { on client ping -c 3 -i 0.05 -w 60 -M 'do' -s "$1" "$2"; }
+
+ipoib_pings_in_datagram_mode() {
+	ipoib_hosts datagram
+	pings 2000 "$SERVER_IP"
+	pings 1900 "$SERVER_IP6"
+	pings 2000 198.51.100.1
+	has_connected_qps 0
+	remove_ipoib_hosts
+}
+
+# Each host makes a connection of its own to send on.
+ipoib_pings_in_connected_mode() {
+	local host
+	ipoib_hosts connected
+	for host in server client; do
+		ip -n "$host" link set ib0 mtu 65520
+	done
+	pings 60000 "$SERVER_IP"
+	wait_for has_connected_qps 4
+	connected_qps >"/tmp/ipoib.$round"
+	remove_ipoib_hosts
+}
+
+# The adapter has no memory registration, so the initiator uses the global key.
+srp_moves_checksummed_data() {
+	local guid=${SERVER_GID:16} tpg=$LIO/srpt/0x$SERVER_GID/tpgt_1 requests
+	local acl=$tpg/acls/0x0000000000000001${CLIENT_GID:16}
+	modprobe ib_srpt
+	modprobe ib_srp never_register=1
+	mkdir -p "$acl/lun_0"
+	lio_add_lun "$tpg"
+	ln -s "$tpg/lun/lun_0" "$acl/lun_0/disk"
+	put "$tpg/enable" 1
+
+	requests=$(cm_counter sim0 cm_rx_msgs req)
+	put /sys/class/infiniband_srp/srp-sim1-1/add_target "id_ext=$guid,ioc_guid=$guid,initiator_ext=1,\
+dgid=$SERVER_GID,pkey=ffff,service_id=$guid,queue_size=16,ch_count=1,cmd_sg_entries=64"
+	(($(cm_counter sim0 cm_rx_msgs req) > requests))
+	SERVER=here CLIENT=here verify_scsi_disk
+	has_connected_qps 2
+	connected_qps >"/tmp/srp.$round"
+
+	put /sys/class/srp_remote_ports/*/delete 1
+	wait_for has_connected_qps 0
+	put "$tpg/enable" 0
+	rm "$acl/lun_0/disk"
+	rmdir "$acl/lun_0" "$acl"
+	lio_remove "$tpg"
+	rmdir "$LIO/srpt"
+	rmmod ib_srp ib_srpt
+}
+
+check_consumers() {
+	local round=$1
+	check "IPoIB pings in datagram mode, $round" ipoib_pings_in_datagram_mode
+	check "IPoIB pings in connected mode, $round" ipoib_pings_in_connected_mode
+	check "SRP logs in through ib_cm and moves checksummed data, $round" srp_moves_checksummed_data
+}
+
+ib_fabric
+cm-use c
+check_consumers "on C"
+cm-use "$LAB_IB_CM" "$LAB_RDMA_CM"
+check_consumers "as booted"
+check "IPoIB's QPs have the attributes that they have on C" diff "/tmp/ipoib."{"on C","as booted"}
+check "SRP's QPs have the attributes that they have on C" diff "/tmp/srp."{"on C","as booted"}
+finish
