@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
 """The user-space interface, /dev/infiniband/rdma_cm, without librdmacm in between."""
 
+import errno
 import itertools
 import os
 import select
@@ -244,8 +245,11 @@ class UserId(CmId):
         self._set(0, option, struct.pack(layout, value))
 
     def create_qp(self, attached: bool = False) -> int:
+        source = self.query().source
+        if not source:
+            raise OSError(errno.EINVAL, "the id has no device")
         owner = self.session.lender().id(self.host)
-        owner.bind(self.query().source._replace(port=0))
+        owner.bind(source._replace(port=0))
         self.qp_num = owner.create_qp(attached=False, qp_type=self.qp_type)
         return self.qp_num
 
