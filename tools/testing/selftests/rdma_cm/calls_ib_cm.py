@@ -121,9 +121,7 @@ def every_message_carries_its_private_data_and_no_more(cm):
     equal(server.expect(IbEvent.DREP_RECEIVED).data, pattern(224))
     rejected.send_req(path, SERVICE_ID)
     carry(listener.expect(IbEvent.REQ_RECEIVED).id.send_rej, 148, rejected, IbEvent.REJ_RECEIVED)
-    server = carry(
-        lambda d: asker.send_sidr_req(path, SERVICE_ID, d), 216, listener, IbEvent.SIDR_REQ_RECEIVED
-    )
+    server = carry(lambda d: asker.send_sidr_req(path, SERVICE_ID, d), 216, listener, IbEvent.SIDR_REQ_RECEIVED)
     carry(server.send_sidr_rep, 136, asker, IbEvent.SIDR_REP_RECEIVED)
 
 

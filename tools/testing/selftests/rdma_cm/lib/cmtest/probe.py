@@ -223,9 +223,7 @@ class KernelId(ProbeId, CmId):
         with on(self.host):
             self.call("listen", value=backlog)
 
-    def resolve_addr(
-        self, address: Address, source: Address | None = None, timeout_ms: int = 20000
-    ) -> None:
+    def resolve_addr(self, address: Address, source: Address | None = None, timeout_ms: int = 20000) -> None:
         self.call("resolve_addr", address=address, source=source, timeout_ms=timeout_ms)
 
     def resolve_route(self, timeout_ms: int = 20000) -> None:
@@ -321,9 +319,7 @@ class IbId(ProbeId):
     def prepare_mra(self) -> None:
         self.call("prepare_mra")
 
-    def send_sidr_req(
-        self, path: Path | None, service_id: int, data: bytes = b"", **param: int
-    ) -> None:
+    def send_sidr_req(self, path: Path | None, service_id: int, data: bytes = b"", **param: int) -> None:
         param = {"timeout_ms": 4096, "max_cm_retries": 15} | param
         self.call("send_sidr_req", path=path, service_id=service_id, data=data, **param)
 

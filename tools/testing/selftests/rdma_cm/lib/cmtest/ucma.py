@@ -218,9 +218,7 @@ class UserId(CmId):
         with on(self.host):
             self.session.write(Command.LISTEN, "II", self.number, backlog)
 
-    def resolve_addr(
-        self, address: Address, source: Address | None = None, timeout_ms: int = 20000
-    ) -> None:
+    def resolve_addr(self, address: Address, source: Address | None = None, timeout_ms: int = 20000) -> None:
         ends = source.pack() if source else b"", address.pack()
         values = self.number, timeout_ms, *map(len, ends), *ends
         self.session.write(Command.RESOLVE_ADDR, "IIHH4x128s128s", *values)
