@@ -9,8 +9,18 @@
 #![cfg_attr(not(any(test, MODULE)), no_std)]
 #![forbid(unsafe_code)]
 
+pub mod connection;
+pub mod effects;
+pub mod exchange;
+pub mod keyed;
+pub mod message;
 pub mod path;
+pub mod peer;
 mod reject;
+pub mod retry;
+pub mod service;
+pub mod sidr;
+pub mod stateless;
 pub mod time;
 mod values;
 

@@ -44,7 +44,10 @@ impl Span {
 impl Add<Span> for Instant {
     type Output = Self;
     fn add(self, span: Span) -> Self {
-        Self(self.0.saturating_add(u64::from(span.0) * NANOS_PER_MILLI))
+        Self(
+            self.0
+                .saturating_add(u64::from(span.0).saturating_mul(NANOS_PER_MILLI)),
+        )
     }
 }
 

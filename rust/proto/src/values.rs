@@ -22,7 +22,7 @@ pub struct Gid(pub [u8; 16]);
 impl Gid {
     /// A GID from its subnet prefix and interface id.
     pub const fn new(prefix: u64, interface_id: u64) -> Self {
-        Self(((prefix as u128) << 64 | interface_id as u128).to_be_bytes())
+        Self((((prefix as u128) << 64) | interface_id as u128).to_be_bytes())
     }
 
     /// The upper half.
