@@ -10,10 +10,10 @@ run_pair() {
 		server+=("$1")
 		shift
 	done
-	on "$SERVER" timeout 120 "${server[@]}" &
+	on "$SERVER" bounded "${server[@]}" >&2 &
 	pid=$!
 	wait_for is_listening "$SERVER" "$port"
-	on "$CLIENT" timeout 120 "${@:2}"
+	on "$CLIENT" bounded "${@:2}"
 	wait "$pid"
 }
 
@@ -26,7 +26,7 @@ rping_to() {
 
 # rping_is_rejected ADDRESS STATUS: nobody listens on the port.
 rping_is_rejected() {
-	expect_match "$(fails on "$CLIENT" timeout 120 rping -c -a "$1" -C 1 2>&1)" "RDMA_CM_EVENT_REJECTED, error $2"$'($|\n)'
+	expect_match "$(fails on "$CLIENT" bounded rping -c -a "$1" -C 1 2>&1)" "RDMA_CM_EVENT_REJECTED, error $2"$'($|\n)'
 }
 
 ucmatose_to() { run_pair 7471 ucmatose -b "$1" -c 4 -- ucmatose -s "$1" -c 4; }
@@ -57,10 +57,10 @@ tcp_is_listening() { [[ $(on "$1" ss -Hltn sport = ":$2") ]]; }
 # fi_pingpong_to ADDRESS DRIVER: the two ends first meet over TCP.
 fi_pingpong_to() {
 	local options=(-p verbs -e msg -I 3 -S 1024 -c) pid
-	on "$SERVER" timeout 120 fi_pingpong "${options[@]}" -d "$2_server" &
+	on "$SERVER" bounded fi_pingpong "${options[@]}" -d "$2_server" &
 	pid=$!
 	wait_for tcp_is_listening "$SERVER" 47592
-	on "$CLIENT" timeout 120 fi_pingpong "${options[@]}" -d "$2_client" "$1"
+	on "$CLIENT" bounded fi_pingpong "${options[@]}" -d "$2_client" "$1"
 	wait "$pid"
 }
 
@@ -70,11 +70,11 @@ has_joined() { [[ $(on "$1" ip maddress show dev eth0) == *"link  $2"* ]]; }
 # message. The sender does not wait for its messages to leave, so it may take another try.
 mckey_to() {
 	local receiver
-	on "$SERVER" timeout 120 mckey -m "$1" -b "$3" -C 1 &
+	on "$SERVER" bounded mckey -m "$1" -b "$3" -C 1 &
 	receiver=$!
 	wait_for has_joined "$SERVER" "$2"
 	while kill -0 "$receiver" 2>/dev/null; do
-		on "$CLIENT" timeout 120 mckey -m "$1" -b "$4" -s
+		on "$CLIENT" bounded mckey -m "$1" -b "$4" -s
 		sleep 0.5
 	done
 	wait "$receiver"

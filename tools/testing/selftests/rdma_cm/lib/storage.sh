@@ -147,33 +147,48 @@ verify_scsi_disk() {
 	verify_io /dev/sda
 }
 
-# srp_to ADDRESS DEVICE: within one host. The target is named by its port's GID, and its
-# initiator by an extension and the second half of that GID.
-srp_to() {
-	local gid guid tpg acl host
-	gid=$(tr -d : <"/sys/class/infiniband/$2/ports/1/gids/0")
-	guid=$(tr -d : <"/sys/class/infiniband/$2/node_guid")
-	tpg=$LIO/srpt/0x$gid/tpgt_1
-	acl=$tpg/acls/0x0000000000000001${gid:16}
-	modprobe -a ib_srpt ib_srp
+# sysfs_hex DEVICE FILE: a GID or a GUID without its colons.
+sysfs_hex() { tr -d : <"/sys/class/infiniband/$1/$2"; }
+
+srp_tpg() { echo "$LIO/srpt/0x$(sysfs_hex "$1" ports/1/gids/0)/tpgt_1"; }
+
+# srp_serve DEVICE INITIATOR_GID: the initiator is known by initiator_ext=1 and its GID's second half.
+srp_serve() {
+	local tpg acl
+	tpg=$(srp_tpg "$1")
+	acl=$tpg/acls/0x0000000000000001${2:16}
+	modprobe ib_srpt
 	mkdir -p "$acl/lun_0"
 	lio_add_lun "$tpg"
 	ln -s "$tpg/lun/lun_0" "$acl/lun_0/disk"
-	put "$LIO/srpt/discovery_auth/rdma_cm_port" 5555
 	put "$tpg/enable" 1
-	put "/sys/class/infiniband_srp/srp-$2-1/add_target" \
-		"id_ext=$guid,ioc_guid=$guid,initiator_ext=1,dest=$(bracketed "$1"):5555,queue_size=16,ch_count=1"
-	verify_scsi_disk
-	for host in /sys/class/srp_remote_ports/*; do
-		put "$host/delete" 1
-	done
+}
+
+# srp_stop DEVICE: logs out, and takes the target down.
+srp_stop() {
+	local tpg
+	tpg=$(srp_tpg "$1")
+	put /sys/class/srp_remote_ports/*/delete 1
 	wait_for test ! -e /dev/sda
 	put "$tpg/enable" 0
-	rm "$acl/lun_0/disk"
-	rmdir "$acl/lun_0" "$acl"
+	rm "$tpg"/acls/*/lun_0/disk
+	rmdir "$tpg"/acls/*/lun_0 "$tpg"/acls/*
 	lio_remove "$tpg"
 	rmdir "$LIO/srpt"
 	rmmod ib_srp ib_srpt
+}
+
+# srp_to ADDRESS DEVICE: within one host.
+srp_to() {
+	local guid
+	guid=$(sysfs_hex "$2" node_guid)
+	srp_serve "$2" "$(sysfs_hex "$2" ports/1/gids/0)"
+	put "$LIO/srpt/discovery_auth/rdma_cm_port" 5555
+	modprobe ib_srp
+	put "/sys/class/infiniband_srp/srp-$2-1/add_target" \
+		"id_ext=$guid,ioc_guid=$guid,initiator_ext=1,dest=$(bracketed "$1"):5555,queue_size=16,ch_count=1"
+	verify_scsi_disk
+	srp_stop "$2"
 }
 
 # iser_to ADDRESS: within one host.
@@ -224,6 +239,6 @@ rnbd_to() {
 # leaks ids whichever modules are in use, so run this last.
 rds_to() {
 	modprobe rds_rdma
-	timeout 120 "$LIB/rds.py" "$1"
+	bounded "$LIB/rds.py" "$1"
 	expect_match "$(rdma resource show cm_id)" 'state CONNECT [^'$'\n'']*\[rds_rdma\]'
 }
