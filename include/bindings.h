@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0 */
 /* bindgen's input. */
 
+#include <linux/configfs.h>
 #include <linux/if_arp.h>
 #include <linux/igmp.h>
 #include <linux/inetdevice.h>
@@ -25,5 +26,7 @@
 #include "core_priv.h"
 
 #include "ib_cm_tuning.h"
+#include "trace/ib_cma.h"
+#include "trace/rdma_cma.h"
 
 #include "../rust/helpers/common.c"

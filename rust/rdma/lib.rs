@@ -8,10 +8,15 @@ pub use rdma_bindings as bindings;
 
 pub mod client;
 pub mod clock;
+pub mod configfs;
+pub mod debugfs;
 pub mod device;
+pub mod diagnostics;
 mod export;
 pub mod gid;
 pub mod path;
+pub mod trace;
+pub mod tuning;
 pub mod work;
 
 pub use device::Device;
