@@ -43,15 +43,9 @@ ipoib_pings_in_connected_mode() {
 
 # The adapter has no memory registration, so the initiator uses the global key.
 srp_moves_checksummed_data() {
-	local guid=${SERVER_GID:16} tpg=$LIO/srpt/0x$SERVER_GID/tpgt_1 requests
-	local acl=$tpg/acls/0x0000000000000001${CLIENT_GID:16}
-	modprobe ib_srpt
+	local guid=${SERVER_GID:16} requests
+	srp_serve sim0 "$CLIENT_GID"
 	modprobe ib_srp never_register=1
-	mkdir -p "$acl/lun_0"
-	lio_add_lun "$tpg"
-	ln -s "$tpg/lun/lun_0" "$acl/lun_0/disk"
-	put "$tpg/enable" 1
-
 	requests=$(cm_counter sim0 cm_rx_msgs req)
 	put /sys/class/infiniband_srp/srp-sim1-1/add_target "id_ext=$guid,ioc_guid=$guid,initiator_ext=1,\
 dgid=$SERVER_GID,pkey=ffff,service_id=$guid,queue_size=16,ch_count=1,cmd_sg_entries=64"
@@ -59,15 +53,7 @@ dgid=$SERVER_GID,pkey=ffff,service_id=$guid,queue_size=16,ch_count=1,cmd_sg_entr
 	SERVER=here CLIENT=here verify_scsi_disk
 	has_connected_qps 2
 	connected_qps >"/tmp/srp.$round"
-
-	put /sys/class/srp_remote_ports/*/delete 1
-	wait_for has_connected_qps 0
-	put "$tpg/enable" 0
-	rm "$acl/lun_0/disk"
-	rmdir "$acl/lun_0" "$acl"
-	lio_remove "$tpg"
-	rmdir "$LIO/srpt"
-	rmmod ib_srp ib_srpt
+	srp_stop sim0
 }
 
 check_consumers() {

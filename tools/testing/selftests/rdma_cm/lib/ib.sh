@@ -19,9 +19,12 @@ start_opensm() {
 		Default=0x7fff, ipoib, rate=3, Q_Key=0x1b2c : ALL=full ;
 		Child=0x0001, ipoib, rate=3, Q_Key=0x3d4e : ALL=full ;
 	END
-	OSM_CACHE_DIR=$OPENSM_DIR OSM_TMP_DIR=$OPENSM_DIR setsid -f opensm --guid 0x0014050000000001 \
-		--lmc 1 --sweep 0 --timeout 2000 --Pconfig "$OPENSM_DIR/partitions" \
-		--log_file "$OPENSM_DIR/log" --pidfile "$OPENSM_DIR/pid" &>"$OPENSM_DIR/output" </dev/null
+	(
+		OSM_CACHE_DIR=$OPENSM_DIR OSM_TMP_DIR=$OPENSM_DIR setsid opensm --guid 0x0014050000000001 \
+			--lmc 1 --sweep 0 --timeout 2000 --Pconfig "$OPENSM_DIR/partitions" \
+			--log_file "$OPENSM_DIR/log" &>"$OPENSM_DIR/output" </dev/null &
+		echo $! >"$OPENSM_DIR/pid"
+	)
 	wait_for grep -qs 'Entering MASTER' "$OPENSM_DIR/output"
 	wait_for port_is_active sim0
 	wait_for port_is_active sim1
