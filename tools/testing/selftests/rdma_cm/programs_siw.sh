@@ -9,7 +9,7 @@ two_hosts siw
 check "rping over IPv4" rping_to "$SERVER_IP"
 check "rping over IPv6" rping_to "$SERVER_IP6"
 check "rping to a link-local address" rping_to "$SERVER_LINK_LOCAL%eth0"
-check "rping to a closed port is rejected" rping_is_rejected "$SERVER_IP" -111
+check "rping to a closed port is refused" rping_fails "$SERVER_IP" "Connection refused"
 check "ucmatose" ucmatose_to "$SERVER_IP"
 for program in ib_write_bw ib_read_bw ib_send_bw; do
 	check "$program -R" perftest_to "$SERVER_IP" "$program"

@@ -6,7 +6,7 @@
 ktap_cases=0
 ktap_failures=0
 echo "KTAP version 1"
-trap 'echo "# ${BASH_SOURCE[0]##*/}:$LINENO: status $? from: $BASH_COMMAND" >&2' ERR
+trap 'echo "# ${BASH_SOURCE[0]+${BASH_SOURCE[0]##*/}}:$LINENO: status $? from: $BASH_COMMAND" >&2' ERR
 
 # check DESCRIPTION COMMAND...: one case. COMMAND runs in a subshell, and what it
 # leaves running is killed. Its output is shown if it fails.

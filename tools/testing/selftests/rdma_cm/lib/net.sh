@@ -74,7 +74,8 @@ set_up_host() {
 two_hosts() {
 	add_namespace server
 	add_namespace client
-	ip link add eth0 netns server type veth peer name eth0 netns client
+	# A wildcard listener takes its port once for each siw device's ifindex, so they must differ.
+	ip link add eth0 index 101 netns server type veth peer name eth0 index 102 netns client
 	on server set_up_host "$1" "$1_server" eth0 1
 	on client set_up_host "$1" "$1_client" eth0 2
 }
@@ -93,7 +94,8 @@ one_host() {
 remove_hosts() {
 	local device
 	for device in /sys/class/infiniband/*; do
-		[[ ! -e $device ]] || rdma link delete "${device##*/}"
+		# One whose netdev is gone may be leaving by itself.
+		[[ ! -e $device ]] || rdma link delete "${device##*/}" || wait_for test ! -e "$device"
 	done
 	ip -all netns delete
 	if [[ -e /sys/class/net/eth0-far ]]; then

@@ -2,6 +2,9 @@
 # shellcheck shell=bash
 # librdmacm's programs, run from $CLIENT to $SERVER. Each takes the server's address.
 
+# listens_or_ended PORT PID
+listens_or_ended() { is_listening "$SERVER" "$1" || [[ ! -e /proc/$2 ]]; }
+
 # run_pair PORT SERVER_COMMAND... -- CLIENT_COMMAND...: both must succeed.
 run_pair() {
 	local port=$1 server=() pid
@@ -12,7 +15,7 @@ run_pair() {
 	done
 	on "$SERVER" bounded "${server[@]}" >&2 &
 	pid=$!
-	wait_for is_listening "$SERVER" "$port"
+	wait_for listens_or_ended "$port" "$pid"
 	on "$CLIENT" bounded "${@:2}"
 	wait "$pid"
 }
@@ -24,10 +27,11 @@ rping_to() {
 	expect_equal "$(grep -c '^ping data: rdma-ping-' <<<"$output")" 3
 }
 
-# rping_is_rejected ADDRESS STATUS: nobody listens on the port.
-rping_is_rejected() {
-	expect_match "$(fails on "$CLIENT" bounded rping -c -a "$1" -C 1 2>&1)" "RDMA_CM_EVENT_REJECTED, error $2"$'($|\n)'
-}
+# rping_fails ADDRESS LINE
+rping_fails() { expect_match "$(fails on "$CLIENT" bounded rping -c -a "$1" -C 1 2>&1)" "$2"$'($|\n)'; }
+
+# rping_is_rejected ADDRESS REASON
+rping_is_rejected() { rping_fails "$1" "RDMA_CM_EVENT_REJECTED, error $2"; }
 
 ucmatose_to() { run_pair 7471 ucmatose -b "$1" -c 4 -- ucmatose -s "$1" -c 4; }
 
