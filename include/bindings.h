@@ -9,6 +9,7 @@
 #include <net/ip6_route.h>
 #include <net/netevent.h>
 #include <net/route.h>
+#include <rdma/ib.h>
 #include <rdma/ib_addr.h>
 #include <rdma/ib_cache.h>
 #include <rdma/ib_cm.h>
@@ -30,3 +31,4 @@
 #include "trace/rdma_cma.h"
 
 #include "../rust/helpers/common.c"
+#include "../rust/helpers/rdma_cm_inlines.c"

@@ -8,12 +8,14 @@ pub use rdma_bindings as bindings;
 
 pub mod client;
 pub mod clock;
+pub mod cma;
 pub mod configfs;
 pub mod debugfs;
 pub mod device;
 pub mod diagnostics;
 mod export;
 pub mod gid;
+pub mod net;
 pub mod path;
 pub mod trace;
 pub mod tuning;

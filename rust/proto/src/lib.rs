@@ -9,6 +9,7 @@
 #![cfg_attr(not(any(test, MODULE)), no_std)]
 #![forbid(unsafe_code)]
 
+pub mod cma;
 pub mod connection;
 pub mod effects;
 pub mod exchange;

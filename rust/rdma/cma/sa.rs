@@ -1,0 +1,324 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The subnet administrator: paths, services and multicast groups.
+//!
+//! C header: `include/rdma/ib_sa.h`
+
+use crate::{bindings, device::Port, gid, net::NetDevice, GidAttr};
+use core::ptr::{self, NonNull};
+use kernel::{
+    error::{from_err_ptr, to_result},
+    prelude::*,
+    sync::{Arc, ArcBorrow},
+    types::Opaque,
+};
+use proto::Gid;
+
+pub use bindings::{
+    ib_sa_mcmember_rec as GroupRecord, sa_path_rec as PathRecord, sa_service_rec as ServiceRecord,
+};
+
+/// The bits of a component mask, which says what fields of a record count. They are numbered as
+/// in the IBTA specification's tables.
+pub mod field {
+    #![expect(missing_docs)]
+
+    pub const PATH_SERVICE_ID: u64 = 0b11;
+    pub const PATH_DGID: u64 = 1 << 2;
+    pub const PATH_SGID: u64 = 1 << 3;
+    pub const PATH_TRAFFIC_CLASS: u64 = 1 << 10;
+    pub const PATH_REVERSIBLE: u64 = 1 << 11;
+    pub const PATH_COUNT: u64 = 1 << 12;
+    pub const PATH_PKEY: u64 = 1 << 13;
+    pub const PATH_QOS_CLASS: u64 = 1 << 14;
+
+    pub const SERVICE_ID: u64 = 1 << 0;
+    pub const SERVICE_NAME: u64 = 1 << 6;
+
+    pub const GROUP_MGID: u64 = 1 << 0;
+    pub const GROUP_PORT_GID: u64 = 1 << 1;
+    pub const GROUP_QKEY: u64 = 1 << 2;
+    pub const GROUP_MTU_AND_SELECTOR: u64 = 0b11 << 4;
+    pub const GROUP_TRAFFIC_CLASS: u64 = 1 << 6;
+    pub const GROUP_PKEY: u64 = 1 << 7;
+    pub const GROUP_RATE_AND_SELECTOR: u64 = 0b11 << 8;
+    pub const GROUP_SL: u64 = 1 << 12;
+    pub const GROUP_FLOW_LABEL: u64 = 1 << 13;
+    pub const GROUP_HOP_LIMIT: u64 = 1 << 14;
+    pub const GROUP_JOIN_STATE: u64 = 1 << 16;
+}
+
+/// Receives the one answer to a query. It runs on the port's MAD queue, so it must be brief.
+pub trait Answer<R>: Send + Sync + Sized + 'static {
+    /// Gets the records, or why there are none.
+    fn answered(this: &Arc<Self>, records: Result<&[R]>);
+}
+
+/// Receives news of a membership: the join's result, and later its loss. It must be brief.
+pub trait Member: Send + Sync + Sized + 'static {
+    /// Gets the group's record, or why we are not in it.
+    fn changed(this: ArcBorrow<'_, Self>, record: Result<&GroupRecord>);
+}
+
+/// A user of the subnet administrator. Dropping it waits for its queries and memberships.
+///
+/// # Invariants
+///
+/// The structure is registered.
+pub struct Client(Pin<KBox<Opaque<bindings::ib_sa_client>>>);
+
+// SAFETY: The structure is a counter and a completion.
+unsafe impl Send for Client {}
+// SAFETY: As above.
+unsafe impl Sync for Client {}
+
+impl Client {
+    /// Registers a client.
+    pub fn new() -> Result<Self> {
+        let raw = KBox::pin(Opaque::zeroed(), GFP_KERNEL)?;
+        // SAFETY: It is pinned, and this initialises it.
+        unsafe { bindings::ib_sa_register_client(raw.get()) };
+        Ok(Self(raw))
+    }
+
+    /// Asks for the path that matches the `fields` of `wanted`.
+    pub fn find_path<T: Answer<PathRecord>>(
+        &self,
+        target: &Arc<T>,
+        port: Port<'_>,
+        mut wanted: PathRecord,
+        fields: u64,
+        timeout_ms: usize,
+    ) -> Result<Query> {
+        // SAFETY: The client and port are valid, the record is copied, and the callback is
+        // written for this context.
+        Query::start(target, |context, query| unsafe {
+            bindings::ib_sa_path_rec_get(
+                self.0.get(),
+                port.device().as_raw(),
+                port.number(),
+                &mut wanted,
+                fields.to_be(),
+                timeout_ms,
+                kernel::bindings::GFP_KERNEL,
+                Some(answer::<T, PathRecord>),
+                context,
+                query,
+            )
+        })
+    }
+
+    /// Asks for the services that match the `fields` of `wanted`.
+    pub fn find_service<T: Answer<ServiceRecord>>(
+        &self,
+        target: &Arc<T>,
+        port: Port<'_>,
+        mut wanted: ServiceRecord,
+        fields: u64,
+        timeout_ms: usize,
+    ) -> Result<Query> {
+        // SAFETY: As in `find_path`.
+        Query::start(target, |context, query| unsafe {
+            bindings::ib_sa_service_rec_get(
+                self.0.get(),
+                port.device().as_raw(),
+                port.number(),
+                &mut wanted,
+                fields.to_be(),
+                timeout_ms,
+                kernel::bindings::GFP_KERNEL,
+                Some(answer::<T, ServiceRecord>),
+                context,
+                query,
+            )
+        })
+    }
+
+    /// Joins the group that the `fields` of `wanted` describe.
+    pub fn join<T: Member>(
+        &self,
+        member: &Arc<T>,
+        port: Port<'_>,
+        mut wanted: GroupRecord,
+        fields: u64,
+    ) -> Result<Membership<T>> {
+        // SAFETY: The client and port are valid, and the record is copied. The result keeps the
+        // context for as long as callbacks can come.
+        let raw = from_err_ptr(unsafe {
+            bindings::ib_sa_join_multicast(
+                self.0.get(),
+                port.device().as_raw(),
+                port.number(),
+                &mut wanted,
+                fields.to_be(),
+                kernel::bindings::GFP_KERNEL,
+                Some(Membership::<T>::changed),
+                Arc::as_ptr(member).cast_mut().cast(),
+            )
+        })?;
+        Ok(Membership {
+            raw: NonNull::new(raw).ok_or(EINVAL)?,
+            _member: member.clone(),
+        })
+    }
+}
+
+impl Drop for Client {
+    fn drop(&mut self) {
+        // SAFETY: By the invariant it is registered.
+        unsafe { bindings::ib_sa_unregister_client(self.0.get()) }
+    }
+}
+
+/// # Safety
+///
+/// Only for ib_core to call, once, with the context of a [`Query`].
+unsafe extern "C" fn answer<T: Answer<R>, R>(
+    status: c_int,
+    records: *mut R,
+    count: c_uint,
+    context: *mut c_void,
+) {
+    // SAFETY: This takes back the reference that `Query::start` lent.
+    let target = unsafe { Arc::from_raw(context.cast::<T>()) };
+    let records = to_result(status).map(|()| match records.is_null() {
+        true => &[][..],
+        // SAFETY: ib_core passes that many records.
+        false => unsafe { core::slice::from_raw_parts(records, count as usize) },
+    });
+    T::answered(&target, records);
+}
+
+/// Names a query that has not been answered. The answer comes even if this is dropped.
+pub struct Query {
+    id: c_int,
+    address: usize,
+}
+
+impl Query {
+    fn start<T>(
+        target: &Arc<T>,
+        send: impl FnOnce(*mut c_void, *mut *mut bindings::ib_sa_query) -> c_int,
+    ) -> Result<Self> {
+        let (lent, mut raw) = (target.clone(), ptr::null_mut());
+        let id = send(Arc::as_ptr(&lent).cast_mut().cast(), &mut raw);
+        to_result(id)?;
+        core::mem::forget(lent);
+        Ok(Self {
+            id,
+            address: raw as usize,
+        })
+    }
+
+    /// Makes the answer come soon, as an error.
+    ///
+    /// Call it only while [`Answer::answered`] is kept from returning: after that, the name can
+    /// belong to somebody else's query.
+    pub fn cancel(self) {
+        // SAFETY: The pointer is used only if it is a live query with that id.
+        unsafe { bindings::ib_sa_cancel_query(self.id, self.address as *mut _) }
+    }
+}
+
+/// Membership of a group. Dropping it leaves, and waits for [`Member::changed`].
+///
+/// # Invariants
+///
+/// `raw` is a membership that this value owns, whose context is `_member`.
+pub struct Membership<T> {
+    raw: NonNull<bindings::ib_sa_multicast>,
+    _member: Arc<T>,
+}
+
+// SAFETY: Any thread may leave a group.
+unsafe impl<T: Member> Send for Membership<T> {}
+
+impl<T: Member> Membership<T> {
+    /// # Safety
+    ///
+    /// Only for ib_core to call, for a membership from [`Client::join`].
+    unsafe extern "C" fn changed(status: c_int, raw: *mut bindings::ib_sa_multicast) -> c_int {
+        // SAFETY: By the invariant the context is a live `Arc<T>`. The record is stable meanwhile.
+        let (member, record) =
+            unsafe { (ArcBorrow::from_raw((*raw).context.cast::<T>()), &(*raw).rec) };
+        T::changed(member, to_result(status).map(|()| record));
+        0
+    }
+}
+
+impl<T> Drop for Membership<T> {
+    fn drop(&mut self) {
+        // SAFETY: By the invariant it is ours.
+        unsafe { bindings::ib_sa_free_multicast(self.raw.as_ptr()) }
+    }
+}
+
+/// The record of a group that the port is already in.
+pub fn known_group(port: Port<'_>, mgid: Gid) -> Result<GroupRecord> {
+    let (mut mgid, mut record) = (gid::to_c(mgid), GroupRecord::default());
+    // SAFETY: The port is valid, and both pointers are to locals.
+    to_result(unsafe {
+        bindings::ib_sa_get_mcmember_rec(
+            port.device().as_raw(),
+            port.number(),
+            &mut mgid,
+            &mut record,
+        )
+    })?;
+    Ok(record)
+}
+
+/// How to reach a destination, `struct rdma_ah_attr`.
+///
+/// # Invariants
+///
+/// It owns a reference to its GID entry, if it has one.
+pub struct AddressVector(bindings::rdma_ah_attr);
+
+impl AddressVector {
+    /// The way along `path`, from the GID entry `source` if that is known.
+    pub fn of_path(port: Port<'_>, mut path: PathRecord, source: Option<&GidAttr>) -> Result<Self> {
+        let (device, mut raw) = (port.device().as_raw(), Default::default());
+        let source = source.map_or(ptr::null(), GidAttr::as_raw);
+        // SAFETY: The port is valid, and the entry is valid or null.
+        to_result(unsafe {
+            bindings::ib_init_ah_attr_from_path(device, port.number(), &mut path, &mut raw, source)
+        })?;
+        Ok(Self(raw))
+    }
+
+    /// The way to a group. RoCE needs the netdev and the type of GID to send from.
+    pub fn of_group(
+        port: Port<'_>,
+        mut group: GroupRecord,
+        netdev: Option<&NetDevice>,
+        kind: bindings::ib_gid_type,
+    ) -> Result<Self> {
+        let (device, mut raw) = (port.device().as_raw(), Default::default());
+        let netdev = netdev.map_or(ptr::null_mut(), NetDevice::as_raw);
+        // SAFETY: The port is valid, and the netdev is valid or null.
+        to_result(unsafe {
+            bindings::ib_init_ah_from_mcmember(
+                device,
+                port.number(),
+                &mut group,
+                netdev,
+                kind,
+                &mut raw,
+            )
+        })?;
+        Ok(Self(raw))
+    }
+
+    /// A copy that is good while `self` lives.
+    pub(super) fn borrowed(&self) -> bindings::rdma_ah_attr {
+        self.0
+    }
+}
+
+impl Drop for AddressVector {
+    fn drop(&mut self) {
+        // SAFETY: By the invariant the reference is ours.
+        unsafe { bindings::rdma_destroy_ah_attr(&mut self.0) }
+    }
+}

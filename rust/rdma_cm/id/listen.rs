@@ -1,0 +1,254 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Listening, on one device or on all that there are and will be.
+
+use super::{
+    bind, enter,
+    state::{Listener, Wildcard},
+    Id, Locked, State, Transport,
+};
+use crate::{
+    adapter::Adapter,
+    entry::manager,
+    explain::{Cause, Fault, Outcome},
+    select::Choice,
+};
+use kernel::{prelude::*, sync::Arc};
+use proto::{
+    cma::{port, Addr, Family},
+    report::Operation,
+};
+use rdma::{
+    cma::{
+        ib,
+        id::{Creator, Nesting},
+        iw,
+    },
+    net::NetDevice,
+    Device,
+};
+
+fn wildcard<'a>(inner: &'a mut Locked<'_>) -> Option<&'a mut Wildcard> {
+    match &mut inner.state {
+        State::Listening(Listener::Wildcard(wildcard)) => Some(wildcard),
+        _ => None,
+    }
+}
+
+impl Id {
+    pub(crate) fn listen(self: &Arc<Self>, backlog: c_int) -> Result {
+        let outcome = self.start_listening(backlog);
+        self.explain(&self.shared.lock(), Operation::Listen, outcome)
+    }
+
+    fn start_listening(self: &Arc<Self>, backlog: c_int) -> Outcome {
+        let mut inner = self.shared.lock();
+        if !matches!(inner.state, State::Bound) {
+            self.bind_locked(&mut inner, Addr::wildcard(Family::V4), None)?;
+        }
+        let everywhere = inner.attachment.is_none();
+        let listener = match everywhere {
+            true => Listener::Wildcard(KBox::new(
+                Wildcard {
+                    backlog,
+                    hidden: KVec::new(),
+                },
+                GFP_KERNEL,
+            )?),
+            false => Listener::Bound,
+        };
+        // A request must have one listener, so the address can no longer be shared.
+        let claim = port::Claim {
+            reusable: false,
+            ..bind::claim(&inner, true)?
+        };
+        let lease = inner.lease.as_ref().ok_or(EINVAL)?;
+        match inner.options.reusable {
+            true => lease
+                .strengthen(claim)
+                .map_err(|error| Cause::PortTaken.with(error))?,
+            false => lease.restate(claim),
+        }
+        inner.options.reusable = false;
+        enter(&mut inner, State::Listening(listener));
+        drop(inner);
+
+        let result = if everywhere {
+            self.listen_everywhere()
+        } else {
+            self.listen_here(backlog)
+        };
+        if result.is_err() {
+            self.undo_listen();
+        }
+        result.map_err(Fault::blaming(|error| match error {
+            EADDRINUSE | EBUSY => Cause::PortTaken,
+            _ => Cause::Other(error),
+        }))
+    }
+
+    fn undo_listen(self: &Arc<Self>) {
+        let mut inner = self.shared.lock();
+        if matches!(inner.state, State::Listening(_)) {
+            let former = enter(&mut inner, State::Bound);
+            bind::restate(&inner);
+            drop(inner);
+            if let State::Listening(listener) = former {
+                self.stop_listening(listener);
+            }
+        }
+    }
+
+    /// Opens the transport on the id's own device.
+    fn listen_here(self: &Arc<Self>, backlog: c_int) -> Result {
+        let inner = self.shared.lock();
+        let (adapter, options) = (inner.attachment()?.adapter.clone(), inner.options);
+        let source = inner.source().ok_or(EINVAL)?;
+        drop(inner);
+
+        let transport = if adapter.is_iwarp() {
+            let family_only = options.family_only == Some(true);
+            let transport = iw::CmId::new(
+                &adapter.device,
+                self,
+                &source,
+                None,
+                options.tos,
+                family_only,
+            )?;
+            transport.listen(backlog)?;
+            Transport::Iw(transport)
+        } else {
+            Transport::IbListen(ib::Listen::new::<Self>(
+                &adapter.device,
+                port::service_id(self.shared.space(), &source),
+            )?)
+        };
+
+        let mut inner = self.shared.lock();
+        if matches!(inner.state, State::Destroyed) {
+            drop(inner);
+            return Err(ENODEV);
+        }
+        if let Transport::Iw(transport) = &transport {
+            inner.show_iw(Some(transport));
+        }
+        inner.transport = Some(transport);
+        Ok(())
+    }
+
+    fn key(self: &Arc<Self>) -> usize {
+        Arc::as_ptr(self).addr()
+    }
+
+    fn listen_everywhere(self: &Arc<Self>) -> Result {
+        let mut wildcards = manager().wildcards.lock();
+        wildcards.try_create_and_insert(self.key(), self.clone(), GFP_KERNEL)?;
+        Adapter::all().try_for_each(|adapter| self.listen_on(&adapter))
+    }
+
+    /// Extends a wildcard listener to a new device. `Manager::wildcards` must be held.
+    pub(crate) fn extend_to(self: &Arc<Self>, adapter: &Arc<Adapter>) -> Result {
+        let outcome = self.listen_on(adapter).map_err(Fault::from);
+        self.explain(&self.shared.lock(), Operation::Listen, outcome)
+    }
+
+    /// siw listens with a socket in the caller's namespace, on the index of its netdev. From
+    /// another namespace that would take the port on some unrelated netdev.
+    fn is_foreign_siw(&self, device: &Device) -> bool {
+        let netdev = || NetDevice::of_port(device.ports().next()?);
+        device.is_siw() && !netdev().is_some_and(|netdev| netdev.is_in(self.shared.net()))
+    }
+
+    fn listen_on(self: &Arc<Self>, adapter: &Arc<Adapter>) -> Result {
+        let mut inner = self.shared.lock();
+        let (source, options) = (inner.source().ok_or(EINVAL)?, inner.options);
+        let Some(backlog) = wildcard(&mut inner).map(|wildcard| wildcard.backlog) else {
+            return Ok(());
+        };
+        let native_on_iwarp = source.family() == Family::Ib && adapter.is_iwarp();
+        if native_on_iwarp
+            || !self.eligible(&inner).includes(&adapter.device)
+            || self.is_foreign_siw(&adapter.device)
+        {
+            return Ok(());
+        }
+        let shared = &self.shared;
+        let hidden = Id::new(
+            shared.net(),
+            shared.consumer(),
+            Creator::OwnerOf(&inner),
+            shared.space(),
+            shared.qp_type(),
+        )?;
+        drop(inner);
+        let hidden = hidden.register()?;
+
+        let open = || {
+            let mut inner = hidden.shared.lock();
+            inner.options = options;
+            inner.show_tos(options.tos.unwrap_or(0));
+            inner.set_source(&source);
+            inner.set_destination(&Addr::wildcard(source.family()));
+            enter(&mut inner, State::Listening(Listener::Hidden(self.clone())));
+            hidden.attach(
+                &mut inner,
+                Choice {
+                    adapter: adapter.clone(),
+                    port: 0,
+                    gid: None,
+                },
+            )?;
+            drop(inner);
+
+            let entry = (adapter.device.index(), hidden.clone());
+            match wildcard(&mut self.shared.lock()) {
+                Some(wildcard) => wildcard.hidden.push(entry, GFP_KERNEL)?,
+                None => return Ok(false),
+            }
+            hidden.listen_here(backlog).map(|()| true)
+        };
+        let opened = open();
+        if opened != Ok(true) {
+            hidden.destroy_hidden();
+        }
+        opened.map(drop)
+    }
+
+    fn destroy_hidden(self: &Arc<Self>) {
+        self.destroy_under(self.shared.lock_handler(Nesting::Hidden));
+    }
+
+    /// Winds up the state of an id that has left it. No lock of the id may be held.
+    pub(super) fn stop_listening(self: &Arc<Self>, listener: Listener) {
+        match listener {
+            Listener::Bound => {}
+            Listener::Wildcard(wildcard) => {
+                manager().wildcards.lock().remove(&self.key());
+                wildcard
+                    .hidden
+                    .iter()
+                    .for_each(|(_, hidden)| hidden.destroy_hidden());
+            }
+            Listener::Hidden(parent) => {
+                if let Some(wildcard) = wildcard(&mut parent.shared.lock()) {
+                    wildcard
+                        .hidden
+                        .retain(|(_, hidden)| !Arc::ptr_eq(hidden, self));
+                }
+            }
+        }
+    }
+
+    /// The id that takes this listener's requests on a device.
+    pub(super) fn listener_on(self: Arc<Self>, device: &Device) -> Option<Arc<Self>> {
+        if let Some(wildcard) = wildcard(&mut self.shared.lock()) {
+            return wildcard
+                .hidden
+                .iter()
+                .find(|(index, _)| *index == device.index())
+                .map(|(_, hidden)| hidden.clone());
+        }
+        Some(self)
+    }
+}

@@ -1,0 +1,114 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The next hops of RoCE connections. A QP keeps sending to the MAC address that it was given, so
+//! the connection is lost when that address changes.
+
+use crate::namespace::Namespace;
+use core::net::IpAddr;
+use kernel::{
+    prelude::*,
+    rbtree::{RBTree, RBTreeNode},
+    sync::{
+        atomic::{AtomicFlag, Relaxed},
+        Arc,
+    },
+};
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct NextHop {
+    pub(crate) interface: u32,
+    pub(crate) ip: IpAddr,
+    pub(crate) mac: [u8; 6],
+}
+
+/// What the connections through one next hop share.
+struct Watched {
+    namespace: Arc<Namespace>,
+    hop: NextHop,
+    moved: AtomicFlag,
+}
+
+/// The next hops that have not moved, and how many connections use each.
+pub(crate) struct Neighbours(RBTree<NextHop, (Arc<Watched>, usize)>);
+
+impl Neighbours {
+    pub(crate) fn new() -> Self {
+        Self(RBTree::new())
+    }
+
+    /// Notes where a neighbour is, and returns whether any connection has it elsewhere.
+    pub(crate) fn update(&mut self, interface: u32, ip: IpAddr, mac: [u8; 6]) -> bool {
+        let mut any_moved = false;
+        let mut cursor = self.0.cursor_lower_bound_mut(&NextHop {
+            interface,
+            ip,
+            mac: [0; 6],
+        });
+        while let Some(at) = cursor {
+            let (hop, (watched, _)) = at.current();
+            if (hop.interface, hop.ip) != (interface, ip) {
+                break;
+            }
+            if hop.mac == mac {
+                cursor = at.move_next();
+                continue;
+            }
+            watched.moved.store(true, Relaxed);
+            any_moved = true;
+            // After the last entry the cursor steps back, to one that has been seen.
+            let was_last = at.peek_next().is_none();
+            cursor = at.remove_current().0.filter(|_| !was_last);
+        }
+        any_moved
+    }
+
+    fn share(&mut self, hop: &NextHop) -> Option<Watch> {
+        let (watched, users) = self.0.get_mut(hop)?;
+        *users += 1;
+        Some(Watch(watched.clone()))
+    }
+}
+
+/// One connection's interest in its next hop.
+pub(crate) struct Watch(Arc<Watched>);
+
+impl Watch {
+    pub(crate) fn new(namespace: &Arc<Namespace>, hop: NextHop) -> Result<Self> {
+        if let Some(watch) = namespace.neighbours.lock().share(&hop) {
+            return Ok(watch);
+        }
+        let watched = Watched {
+            namespace: namespace.clone(),
+            hop,
+            moved: AtomicFlag::new(false),
+        };
+        let watched = Arc::new(watched, GFP_KERNEL)?;
+        let node = RBTreeNode::new(hop, (watched.clone(), 1), GFP_KERNEL)?;
+        let mut neighbours = namespace.neighbours.lock();
+        Ok(neighbours.share(&hop).unwrap_or_else(|| {
+            neighbours.0.insert(node);
+            Self(watched)
+        }))
+    }
+
+    pub(crate) fn has_moved(&self) -> bool {
+        self.0.moved.load(Relaxed)
+    }
+}
+
+impl Drop for Watch {
+    fn drop(&mut self) {
+        let mut neighbours = self.0.namespace.neighbours.lock();
+        if let Some(mut entry) = neighbours
+            .0
+            .find_mut(&self.0.hop)
+            .filter(|_| !self.has_moved())
+        {
+            let (_, users) = entry.get_mut();
+            *users -= 1;
+            if *users == 0 {
+                entry.remove_node();
+            }
+        }
+    }
+}
