@@ -307,6 +307,14 @@ def joins_groups_in_the_udp_space(cm):
         yield from join_and_leave(member, source, IpAddress(group), mgid, DEFAULT_QKEY, send_only)
 
 
+def a_join_that_the_sa_refuses_is_an_error(cm):
+    member = cm.id("client", PortSpace.UDP)
+    member.bind(IpAddress(CLIENT_IP))
+    # The SA's own range of MGIDs has no link-local scope.
+    member.join(IpAddress("ff12:a01b:ffff::8"))
+    yield member.expect(CmEvent.MULTICAST_ERROR, -EINVAL)
+
+
 def a_child_pkey_reaches_only_its_own_listener(cm):
     parent = cm.id("server").serve(IpAddress(SERVER_IP, PORT))
     early = cm.id("client").resolve(IpAddress(CHILD_SERVER_IP, PORT))
@@ -355,6 +363,7 @@ IN_THE_KERNEL = [
     sidr_in_the_udp_space,
     sidr_on_a_child_pkey,
     joins_groups_in_the_udp_space,
+    a_join_that_the_sa_refuses_is_an_error,
     a_child_pkey_reaches_only_its_own_listener,
 ]
 cases = [(case, Probe) for case in ON_BOTH + IN_THE_KERNEL] + [(case, Ucma) for case in ON_BOTH]

@@ -56,11 +56,22 @@ dgid=$SERVER_GID,pkey=ffff,service_id=$guid,queue_size=16,ch_count=1,cmd_sg_entr
 	srp_stop sim0
 }
 
+# The target's QP raises COMM_EST when the first command arrives.
+srp_needs_no_rtu() {
+	local before
+	before=$(cm_counter sim0 cm_rx_msgs rtu)
+	sim drop 7 0x14 1000
+	srp_moves_checksummed_data
+	sim drop 7 0x14 0
+	expect_equal "$(cm_counter sim0 cm_rx_msgs rtu)" "$before"
+}
+
 check_consumers() {
 	local round=$1
 	check "IPoIB pings in datagram mode, $round" ipoib_pings_in_datagram_mode
 	check "IPoIB pings in connected mode, $round" ipoib_pings_in_connected_mode
 	check "SRP logs in through ib_cm and moves checksummed data, $round" srp_moves_checksummed_data
+	check "SRP does so when every RTU is lost, $round" srp_needs_no_rtu
 }
 
 ib_fabric

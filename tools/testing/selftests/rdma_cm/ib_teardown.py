@@ -3,7 +3,7 @@
 # lab: kernel=debug timeout=400
 """Ids, devices and the subnet manager go away in the middle of things."""
 
-from errno import ETIMEDOUT
+from errno import ENETRESET, ETIMEDOUT
 
 from lib.cmtest.fabric import CLIENT, SERVER, Wire, control, losing, path, shell
 from lib.cmtest.ids import establish
@@ -112,7 +112,7 @@ def the_device_is_removed_during_sa_queries(cm):
             pass
         has(client.status(), destroyed=1)
     server.expect(CmEvent.DISCONNECTED)
-    shell("replug_client")
+    shell("replug_client; remove_ipoib_hosts; ipoib_hosts")
 
 
 def a_stopped_opensm_gives_a_route_error(cm):
@@ -137,6 +137,14 @@ def without_opensm_connections_last_and_routes_fail(cm):
     server.expect(CmEvent.DISCONNECTED)
 
 
+def a_new_opensm_makes_members_join_again(cm):
+    member = join_group(cm)
+    member.expect(CmEvent.MULTICAST_JOIN)
+    shell("stop_opensm; start_opensm")
+    member.expect(CmEvent.MULTICAST_ERROR, -ENETRESET)
+    connects(cm)
+
+
 def nothing_is_left():
     equal(shell("rdma resource show cm_id"), "")
     shell("remove_ipoib_hosts; remove_ib_fabric")
@@ -151,6 +159,7 @@ ktap.run(
         a_handler_destroys_its_id_on_the_answer,
         qp_events_arrive_in_interrupt_context,
         the_device_is_removed_during_sa_queries,
+        a_new_opensm_makes_members_join_again,
         a_stopped_opensm_gives_a_route_error,
         without_opensm_connections_last_and_routes_fail,
     ],

@@ -59,12 +59,10 @@ replug_client() {
 	wait_for sa_answers
 }
 
-has_carrier() { [[ $(ip -n "$1" link show "$2") == *LOWER_UP* ]]; }
-
 # ipoib_hosts [datagram|connected]: as two_hosts, with an ib0 in each namespace and, on
 # P_Key 0x8001, an ib0.8001 with the address 198.51.100.1 or 198.51.100.2.
 ipoib_hosts() {
-	local host number=0 netdev
+	local host number=0 netdev address
 	modprobe ib_ipoib recv_queue_size=16 send_queue_size=64
 	for host in server client; do
 		number=$((number + 1))
@@ -80,9 +78,9 @@ ipoib_hosts() {
 			address add 198.51.100.$number/24 dev ib0.8001
 		END
 	done
-	for host in server client; do
-		wait_for has_carrier "$host" ib0
-		wait_for has_carrier "$host" ib0.8001
+	# Addresses resolve only once the SA has answered both hosts' joins.
+	for address in "$SERVER_IP" "$SERVER_IP6" 198.51.100.1; do
+		wait_for on client ping -c 1 -W 1 "$address" &>/dev/null
 	done
 }
 
