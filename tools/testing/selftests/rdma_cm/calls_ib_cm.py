@@ -125,6 +125,12 @@ def every_message_carries_its_private_data_and_no_more(cm):
     carry(server.send_sidr_rep, 136, asker, IbEvent.SIDR_REP_RECEIVED)
 
 
+def a_request_carries_its_parameters(cm):
+    sent = {"starting_psn": 0xABCDEF, "flow_control": 1, "retry_count": 2, "rnr_retry_count": 5, "srq": 1}
+    event, _ = ib_request(cm, qp_num=9, local_cm_response_timeout=19, **sent)
+    has(event, remote_qpn=9, remote_cm_response_timeout=19, local_cm_response_timeout=20, **sent)
+
+
 def a_reject_carries_its_reason_and_72_bytes_of_information(cm):
     event, client = ib_request(cm)
     with fails(EINVAL):
@@ -266,6 +272,7 @@ ktap.run(
         a_shared_listen_lasts_until_its_last_sharer_goes,
         assigned_service_ids_are_fresh_and_reachable,
         every_message_carries_its_private_data_and_no_more,
+        a_request_carries_its_parameters,
         a_reject_carries_its_reason_and_72_bytes_of_information,
         a_bad_request_is_refused,
         the_state_follows_the_handshake_and_bars_other_calls,

@@ -5,6 +5,7 @@ import errno
 import fcntl
 import os
 import threading
+from array import array
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from enum import IntEnum
@@ -76,12 +77,14 @@ class Probe(Session):
         if script is not None:
             script.append(line)
             return Fields()
-        buffer = bytearray(line.encode().ljust(_BUFFER_SIZE, b"\0"))
+        buffer = array("B", line.encode().ljust(_BUFFER_SIZE, b"\0"))
+        # Given so large a buffer itself, fcntl.ioctl() would keep other threads from running.
+        address = array("Q", buffer.buffer_info()[:1])
         try:
-            length = fcntl.ioctl(self._file, _IOCTL, buffer)
+            length = fcntl.ioctl(self._file, _IOCTL, address)
         except OSError as error:
             raise ProbeError(error.errno, line) from None
-        reply = _decode(buffer[:length].decode())
+        reply = _decode(buffer[:length].tobytes().decode())
         if ret := reply.pop("ret"):
             raise OSError(-ret, f"{name}: {errno.errorcode.get(-ret, ret)}")
         return reply

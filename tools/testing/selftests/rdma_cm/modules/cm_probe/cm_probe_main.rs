@@ -2,10 +2,10 @@
 
 //! Lets a test script call the kernel interfaces of `rdma_cm` and `ib_cm`.
 //!
-//! Each open of `/dev/cm_probe` is a session that owns its ids. The one ioctl takes a buffer that
-//! holds a command, `name key=value ...`, and overwrites it with the reply, `key=value ...`. What
-//! the function under test returned is the reply's `ret`: the ioctl itself fails only when the
-//! command cannot be run. `lib/cmtest/probe.py` is the other end.
+//! Each open of `/dev/cm_probe` is a session that owns its ids. The one ioctl reads the address
+//! of a buffer that holds a command, `name key=value ...`, and overwrites that with the reply,
+//! `key=value ...`. What the function under test returned is the reply's `ret`: the ioctl itself
+//! fails only when the command cannot be run. `lib/cmtest/probe.py` is the other end.
 
 mod commands;
 mod describe;
@@ -78,7 +78,9 @@ impl MiscDevice for Session {
         session.close();
     }
 
-    fn ioctl(session: ArcBorrow<'_, Self>, _: &File, _: u32, buffer: usize) -> Result<isize> {
+    fn ioctl(session: ArcBorrow<'_, Self>, _: &File, _: u32, argument: usize) -> Result<isize> {
+        let argument = UserSlice::new(UserPtr::from_addr(argument), size_of::<usize>());
+        let buffer = argument.reader().read()?;
         let (reader, mut writer) =
             UserSlice::new(UserPtr::from_addr(buffer), BUFFER).reader_writer();
         let mut line = KVec::from_elem(0, BUFFER, SPARED)?;

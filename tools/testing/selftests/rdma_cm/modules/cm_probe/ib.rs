@@ -17,6 +17,15 @@ use kernel::{
 };
 use rdma::{bindings as c, gid, Device, GidAttr};
 
+// bindgen misplaces these two bit fields, so C reads them.
+#[expect(improper_ctypes)]
+extern "C" {
+    #[link_name = "rdma_helper_req_rnr_retry_count"]
+    fn req_rnr_retry_count(req: *const c::ib_cm_req_event_param) -> u8;
+    #[link_name = "rdma_helper_req_srq"]
+    fn req_srq(req: *const c::ib_cm_req_event_param) -> u8;
+}
+
 /// The inner result is that of the function under test.
 pub(crate) fn create(
     session: &Arc<Session>,
@@ -174,8 +183,10 @@ unsafe fn describe_event(reply: &mut Reply, event: &c::ib_cm_event) -> *mut c::i
                 listener = req.listen_id;
                 report!(reply, req; bth_pkey, port, remote_qkey, remote_qpn, qp_type, starting_psn,
                     responder_resources, initiator_depth, local_cm_response_timeout(),
-                    flow_control(), remote_cm_response_timeout(), retry_count(),
-                    rnr_retry_count(), srq());
+                    flow_control(), remote_cm_response_timeout(), retry_count());
+                let (rnr_retry_count, srq) = (req_rnr_retry_count(req), req_srq(req));
+                reply.number("rnr_retry_count", rnr_retry_count);
+                reply.number("srq", srq);
                 report!(reply, req.ece; vendor_id, attr_mod);
                 reply.number("remote_ca_guid", u64::from_be(req.remote_ca_guid));
                 reply.number("has_sgid_attr", u8::from(!req.ppath_sgid_attr.is_null()));
