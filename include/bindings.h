@@ -31,4 +31,5 @@
 #include "trace/rdma_cma.h"
 
 #include "../rust/helpers/common.c"
+#include "../rust/helpers/ib_cm_inlines.c"
 #include "../rust/helpers/rdma_cm_inlines.c"

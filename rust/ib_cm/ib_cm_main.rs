@@ -1,20 +1,67 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The ib_cm module.
+//! The InfiniBand and RoCE connection manager.
+//!
+//! The protocol is in the `proto` crate. This module gives it tables, timers, a wire and threads.
+//! `Documentation/architecture.rst` has the lock order.
 
-use kernel::prelude::*;
+#![deny(unsafe_code)]
+
+mod adapter;
+#[allow(unsafe_code)]
+mod exports;
+mod fifo;
+mod id;
+mod listener;
+mod port;
+mod receive;
+mod records;
+mod report;
+mod request;
+mod resolver;
+mod route;
+mod shared;
+mod tables;
+mod trace;
+mod window;
+
+use adapter::Adapter;
+use kernel::{alloc::Flags, prelude::*};
+use rdma::{client, debugfs::Directory};
 
 module! {
     type: Module,
     name: "ib_cm",
-    description: "RDMA connection manager, in Rust",
+    description: "InfiniBand and RoCE connection manager, in Rust",
     license: "GPL",
 }
 
-struct Module;
+/// Dropped in this order.
+struct Module {
+    _debugfs: Directory,
+    _client: client::Registration<Adapter>,
+    _shared: shared::Owner,
+}
 
 impl kernel::Module for Module {
-    fn init(_module: &'static ThisModule) -> Result<Self> {
-        Err(EOPNOTSUPP)
+    fn init(module: &'static ThisModule) -> Result<Self> {
+        let owner = shared::Owner::new()?;
+        let shared = owner.shared();
+        let client = client::Registration::new()?;
+        let debugfs =
+            shared
+                .diagnostics
+                .publish(module, c"ib_cm", report::IdList(shared.clone()))?;
+        pr_info!("connection manager in Rust loaded\n");
+        Ok(Self {
+            _debugfs: debugfs,
+            _client: client,
+            _shared: owner,
+        })
     }
+}
+
+/// For allocating under a spinlock. A failure is counted, and a peer must not fill the log with it.
+fn atomic() -> Flags {
+    GFP_ATOMIC | __GFP_NOWARN
 }

@@ -191,6 +191,11 @@ impl Connection {
         }
     }
 
+    /// The peer's QP, once it has named one.
+    pub fn remote_qpn(&self) -> Qpn {
+        self.remote_qpn
+    }
+
     /// The P_Key and MTU, which every path of the connection shares.
     pub fn pkey_and_mtu(&self) -> (u16, u8) {
         (self.pkey, self.mtu)
@@ -221,6 +226,7 @@ impl Connection {
         if self.state.is_live() && !state.is_live() {
             effects.ended = Some(match effects.send {
                 Some((Outgoing::Rej { reason, .. }, _)) => Answer::Rej(reason),
+                _ if input == Input::Rej(RejectReason::STALE_CONN) => Answer::Afresh,
                 _ => Answer::Silence,
             });
         }

@@ -119,6 +119,8 @@ pub enum Event {
 pub enum Answer {
     /// Nothing: its sender is not waiting.
     Silence,
+    /// A new hearing: its sender has refused our REP as stale, and goes on asking for another.
+    Afresh,
     /// A REJ.
     Rej(RejectReason),
     /// A SIDR_REP. This is its status, unless the message itself was kept.

@@ -69,6 +69,14 @@ impl Exchange {
         }
     }
 
+    /// Whether this end sent the request.
+    pub fn is_active(&self) -> bool {
+        match self {
+            Self::Connection(connection) => connection.is_active(),
+            Self::Sidr(sidr) => sidr.is_active(),
+        }
+    }
+
     /// Whether it is over, so that the id may begin another.
     pub fn is_idle(&self) -> bool {
         match self {

@@ -25,6 +25,7 @@ pub enum State {
 #[derive(Clone, Copy, Debug)]
 pub struct Sidr {
     state: State,
+    is_active: bool,
     tid: u64,
     request: SidrReq,
 }
@@ -34,6 +35,7 @@ impl Sidr {
     pub fn ask(request: SidrReq, tid: u64, budget: Budget) -> Self {
         Self {
             state: State::ReqSent(Retry::unsent(Awaited::SidrReq), budget),
+            is_active: true,
             tid,
             request,
         }
@@ -43,6 +45,7 @@ impl Sidr {
     pub fn asked(request: SidrReq, tid: u64) -> Self {
         Self {
             state: State::ReqRcvd,
+            is_active: false,
             tid,
             request,
         }
@@ -51,6 +54,16 @@ impl Sidr {
     /// Where the exchange is.
     pub fn state(&self) -> &State {
         &self.state
+    }
+
+    /// Whether this end asked.
+    pub fn is_active(&self) -> bool {
+        self.is_active
+    }
+
+    /// The question.
+    pub fn request(&self) -> &SidrReq {
+        &self.request
     }
 
     /// Takes one step.

@@ -1,0 +1,214 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! From the mailbox to the consumer's handler, one event at a time.
+
+use super::{Id, Locked, Talk};
+use crate::{
+    listener::{Lane, Listener},
+    report::Count,
+    request,
+};
+use kernel::{prelude::*, sync::Arc, workqueue::WorkItem};
+use proto::{
+    effects::Event,
+    exchange::Exchange,
+    message::{Body, Message},
+    path::Path,
+};
+use rdma::{
+    bindings, clock,
+    cm::{Circumstances, Report},
+    device,
+    mad::ReceivedMad,
+};
+
+impl WorkItem for Id {
+    type Pointer = Arc<Self>;
+
+    fn run(this: Arc<Self>) {
+        let mut next = Some(this.inner.lock());
+        while let Some(inner) = next {
+            next = this.deliver_one(inner);
+        }
+    }
+}
+
+impl Id {
+    /// Has the mailbox emptied.
+    pub(crate) fn schedule(self: Arc<Self>) {
+        let shared = self.adapter.shared.clone();
+        // An error means that the work is queued already.
+        let _ = shared.handlers.enqueue(self);
+    }
+
+    /// Returns the lock if there may be more to deliver.
+    fn deliver_one<'a>(self: &'a Arc<Self>, mut inner: Locked<'a>) -> Option<Locked<'a>> {
+        let (event, mut mad) = inner.mailbox.pop()?;
+        let request = inner.talk().and_then(|talk| {
+            talk.lane
+                .zip(talk.pending.as_ref().map(|it| it.listener().clone()))
+        });
+        if let Some((lane, listener)) = request {
+            return self.offer(inner, mad, lane, &listener);
+        }
+        let (inner, result) = self.call_handler(inner, event, mad.as_mut(), None);
+        self.obey(inner, result.unwrap_or(0))
+    }
+
+    /// A nonzero result destroys the id, unless another thread is doing so.
+    fn obey<'a>(self: &'a Arc<Self>, inner: Locked<'a>, result: c_int) -> Option<Locked<'a>> {
+        if result == 0 || inner.is_orphan() {
+            return Some(inner);
+        }
+        drop(inner);
+        self.destroy();
+        None
+    }
+
+    /// Delivers a request, for the first time or again.
+    fn offer<'a>(
+        self: &'a Arc<Self>,
+        mut inner: Locked<'a>,
+        mut mad: Option<ReceivedMad>,
+        lane: Lane,
+        listener: &Arc<Listener>,
+    ) -> Option<Locked<'a>> {
+        if lane == Lane::Deferred && !inner.talk().is_some_and(|talk| talk.is_still_asked()) {
+            drop(inner);
+            self.forget(Count::Expired);
+            listener.offer_ended(lane, None);
+            return None;
+        }
+        let (mut inner, result) =
+            self.call_handler(inner, Event::Received, mad.as_mut(), Some(listener));
+        let Some(result) = result else {
+            drop(inner);
+            self.turn_away();
+            return None;
+        };
+        let may_defer = result == ENOMEM.to_errno() && inner.mailbox.is_empty();
+        let mut refused = None;
+        if let Some(talk) = inner.talk() {
+            talk.lane =
+                (may_defer && talk.exchange.is_unanswered_request()).then_some(Lane::Deferred);
+            refused = talk.lane.map(|_| self.clone());
+            talk.tidy();
+        }
+        if refused.is_some() {
+            inner.mailbox.push(Event::Received, mad);
+            drop(inner);
+            self.adapter.count(Count::Deferred);
+            listener.offer_ended(lane, refused);
+            return None;
+        }
+        // A destroy waits for `is_delivering`, and a listener's lock is never taken under an id's.
+        drop(self.obey(inner, result));
+        listener.offer_ended(lane, None);
+        Some(self.inner.lock())
+    }
+
+    /// Calls the handler without the lock. There is no result if the listener has closed.
+    fn call_handler<'a>(
+        &'a self,
+        mut inner: Locked<'a>,
+        event: Event,
+        mad: Option<&mut ReceivedMad>,
+        listener: Option<&Arc<Listener>>,
+    ) -> (Locked<'a>, Option<c_int>) {
+        let message = mad
+            .as_ref()
+            .and_then(|mad| Message::parse(mad.bytes()).ok());
+        let circumstances = match (inner.talk(), &message, &mad) {
+            (Some(talk), Some(message), Some(mad)) => self.circumstances(talk, &message.body, mad),
+            _ => None,
+        };
+        let report = match (event, message.as_ref().zip(mad).zip(circumstances.as_ref())) {
+            (Event::Unanswered(message), _) => Report::Unanswered(message),
+            (Event::Established, _) => Report::Established,
+            (Event::TimewaitExit, _) => Report::TimewaitExit,
+            (Event::Received, Some(((message, mad), circumstances))) => Report::Received {
+                message,
+                mad,
+                circumstances,
+                listener: listener.map(|it| &it.id.public),
+            },
+            // The device has been removed.
+            (Event::Received, None) => return (inner, None),
+        };
+        inner.is_delivering = true;
+        drop(inner);
+
+        let result = match listener {
+            None => Some(self.public.deliver(report)),
+            Some(listener) => listener.offer(|| {
+                self.public.inherit(&listener.id.public);
+                self.public.deliver(report)
+            }),
+        };
+        drop(circumstances);
+
+        let mut inner = self.inner.lock();
+        inner.is_delivering = false;
+        if inner.is_orphan() {
+            self.adapter.handler_returned.notify_all();
+        }
+        (inner, result)
+    }
+
+    fn circumstances(&self, talk: &Talk, body: &Body, mad: &ReceivedMad) -> Option<Circumstances> {
+        let (address, port_number) = (&talk.route.address, talk.route.port.number);
+        let port = self.adapter.device.port(port_number)?;
+        let request = || Circumstances {
+            port_number,
+            bth_pkey: port.pkey(mad.pkey_index()).unwrap_or(0),
+            sgid: address.sgid().map(Into::into),
+            ..Default::default()
+        };
+        Some(match (body, &talk.exchange) {
+            (Body::Req(req), _) => {
+                let arrival = request::arrival(port, mad, address);
+                Circumstances {
+                    primary: Some(with_plain_sgid(
+                        port,
+                        req.primary_path(arrival, address.hop_limit()),
+                    )),
+                    alternate: req
+                        .alternate_path(arrival)
+                        .map(|path| with_plain_sgid(port, path)),
+                    ..request()
+                }
+            }
+            (Body::SidrReq(_) | Body::SidrRep(_), _) => request(),
+            (Body::Rep(rep), Exchange::Connection(it)) => Circumstances {
+                remote_qpn: it.qpn_in(rep),
+                ..Default::default()
+            },
+            (Body::Lap(lap), Exchange::Connection(it)) => {
+                let (pkey, mtu) = it.pkey_and_mtu();
+                Circumstances {
+                    alternate: Some(lap.path(mad.ib_arrival(port), pkey, mtu)),
+                    ..Default::default()
+                }
+            }
+            _ => Circumstances::default(),
+        })
+    }
+}
+
+/// Consumers compare a path's source with their port's GID, and know nothing of OPA addresses.
+fn with_plain_sgid(port: device::Port<'_>, mut path: Path) -> Path {
+    if port.has(bindings::RDMA_CORE_CAP_OPA_AH) && path.sgid.opa_lid().is_some() {
+        path.sgid = port.gid(0).unwrap_or(path.sgid);
+    }
+    path
+}
+
+impl Talk {
+    /// Whether the sender of a request is still waiting for an answer.
+    fn is_still_asked(&self) -> bool {
+        self.exchange.is_unanswered_request()
+            && self
+                .sender
+                .is_some_and(|it| clock::now() < self.started + it.span)
+    }
+}

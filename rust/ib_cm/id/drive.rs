@@ -1,0 +1,291 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Carrying out what the state machine has decided.
+//!
+//! Tables, the window, the mailbox and the timer change under the id's lock. Drivers are called
+//! after it is dropped, because interrupts take that lock.
+
+use super::{Id, Locked, Role, Talk};
+use crate::{fifo::Ticket, port::Port, report::Count, trace, window::Slot};
+use kernel::sync::Arc;
+use proto::{
+    effects::{Answer, Demand, Effects, Input, Occasion, Outgoing},
+    message::{Kind, Mad},
+    peer::MIN_PATIENCE,
+    time::{Instant, Span},
+    Gid,
+};
+use rdma::{
+    clock,
+    mad::{AddressHandle, AhAttr, ReceivedMad},
+    work::Timer,
+};
+
+/// How long an address handle is kept. A handshake's first timer serves for this too.
+const HANDLE_LIFE: Span = MIN_PATIENCE;
+
+enum Via {
+    Handle(Arc<AddressHandle>),
+    Address(AhAttr),
+}
+
+/// A message that is ready for the wire.
+struct Transmit {
+    mad: Mad,
+    kind: Kind,
+    occasion: Occasion,
+    via: Via,
+    pkey_index: u16,
+}
+
+impl Id {
+    /// Applies a step's effects, and drops the lock. `mad` is the message that caused the step.
+    pub(super) fn commit(
+        self: &Arc<Self>,
+        mut inner: Locked<'_>,
+        mut effects: Effects,
+        mad: Option<ReceivedMad>,
+        now: Instant,
+    ) {
+        let is_orphan = inner.is_orphan();
+        let Some(talk) = inner.talk() else {
+            return;
+        };
+        let (port, peer) = (talk.route.port.clone(), talk.route.peer());
+        let slot_freed = self.fit_window(talk, &mut effects, now);
+        let transmit = effects
+            .send
+            .and_then(|(message, occasion)| self.prepare(talk, message, occasion));
+        if let Some(answer) = effects.ended {
+            self.remember(talk, answer, now);
+        } else if let Some(claim) = talk.qpn_claim().filter(|_| is_orphan) {
+            // The peer may use its QP again, whether or not it has heard our DREQ.
+            self.adapter.tables.lock().release(claim, self);
+        }
+        talk.tidy();
+        self.public.show(&talk.exchange);
+
+        if is_orphan && talk.exchange.retry().is_none() {
+            self.retire(inner);
+        } else {
+            self.arm(talk, now);
+            let is_taken = talk.lane.is_none();
+            if let Some(event) = effects.event.filter(|_| !is_orphan) {
+                inner.mailbox.push(event, mad);
+                if is_taken && !inner.is_delivering {
+                    self.clone().schedule();
+                }
+            }
+            drop(inner);
+        }
+
+        if let Some(transmit) = &transmit {
+            self.transmit(&port, transmit);
+        }
+        if slot_freed {
+            Self::pass_slots_on(&port, peer);
+        }
+    }
+
+    /// Takes or gives up a slot as the state demands, and says whether others wait for one.
+    fn fit_window(self: &Arc<Self>, talk: &mut Talk, effects: &mut Effects, now: Instant) -> bool {
+        let demand = Demand::of(talk.exchange.retry());
+        let joins = demand == Demand::Waiting && talk.slot == Slot::None;
+        let leaves = demand == Demand::None && talk.slot != Slot::None;
+        if !joins && !leaves && effects.sample.is_none() {
+            return false;
+        }
+        let (mut peers, peer) = (talk.route.port.peers.lock(), talk.route.peer());
+        if let Some(sample) = effects.sample {
+            peers.learn(peer, sample);
+        }
+        let slot_freed =
+            leaves && peers.leave(peer, core::mem::replace(&mut talk.slot, Slot::None));
+        if joins {
+            talk.slot = peers.admit(peer, self, now);
+        }
+        let has_grown = peers.take_grown();
+        drop(peers);
+        if has_grown {
+            self.adapter.sweep_later(&mut self.adapter.tables.lock());
+        }
+        if joins && !matches!(talk.slot, Slot::Queued(_)) {
+            effects.send = talk
+                .exchange
+                .step(Input::Granted, now)
+                .ok()
+                .and_then(|granted| granted.send);
+        }
+        slot_freed
+    }
+
+    fn pass_slots_on(port: &Port, peer: Gid) {
+        let next = || port.peers.lock().next(peer);
+        while let Some((ticket, id)) = next() {
+            if !id.grant(port, peer, ticket) {
+                port.peers.lock().leave(peer, Slot::Held);
+            }
+        }
+    }
+
+    /// Hands the id a slot, unless it has stopped waiting for it.
+    fn grant(self: &Arc<Self>, port: &Port, peer: Gid, ticket: Ticket) -> bool {
+        let (mut inner, now) = (self.inner.lock(), clock::now());
+        let Some(talk) = inner.talk().filter(|talk| {
+            talk.slot == Slot::Queued(ticket)
+                && talk.route.peer() == peer
+                && talk.route.port.number == port.number
+        }) else {
+            return false;
+        };
+        talk.slot = Slot::Held;
+        let effects = talk.exchange.step(Input::Granted, now).unwrap_or_default();
+        self.commit(inner, effects, None, now);
+        true
+    }
+
+    fn prepare(&self, talk: &mut Talk, message: Outgoing, occasion: Occasion) -> Option<Transmit> {
+        trace::sending(&self.public, message, occasion);
+        let new_tid = talk.route.port.agent.tid(self.public.local_id().0);
+        let mad = talk.format(message, self.adapter.device.guid(), new_tid)?;
+        let Talk { handle, route, .. } = talk;
+        let via = match handle
+            .as_ref()
+            .filter(|handle| handle.leads_to(&route.address))
+        {
+            Some(handle) => Via::Handle(handle.clone()),
+            None => Via::Address(route.address.clone()),
+        };
+        Some(Transmit {
+            mad,
+            kind: message.kind(),
+            occasion,
+            via,
+            pkey_index: route.pkey_index,
+        })
+    }
+
+    /// A message that cannot be sent is as good as lost on the wire, and the same retries mend it.
+    fn transmit(self: &Arc<Self>, port: &Port, transmit: &Transmit) {
+        let send = |handle: &Arc<AddressHandle>| {
+            handle.send(
+                &transmit.mad,
+                self.public.remote_cm_qpn(),
+                transmit.pkey_index,
+            )
+        };
+        let sent = match &transmit.via {
+            Via::Handle(handle) => send(handle),
+            Via::Address(address) => port.agent.create_handle(address).and_then(|handle| {
+                self.keep_handle(handle.clone());
+                send(&handle)
+            }),
+        };
+        match sent {
+            Ok(()) => port.count_sent(transmit.kind, transmit.occasion),
+            Err(_) => self.adapter.count(Count::SendsLost),
+        }
+        if transmit.occasion == Occasion::EarlyRetry {
+            self.adapter.count(Count::EarlyRetries);
+        }
+    }
+
+    fn keep_handle(self: &Arc<Self>, handle: Arc<AddressHandle>) {
+        let mut spare = Some(handle);
+        let mut inner = self.inner.lock();
+        if let Some(talk) = inner.talk().filter(|talk| !talk.exchange.is_idle()) {
+            core::mem::swap(&mut talk.handle, &mut spare);
+            self.arm(talk, clock::now());
+        }
+        drop(inner);
+    }
+
+    fn remember(self: &Arc<Self>, talk: &mut Talk, answer: Answer, now: Instant) {
+        let mut tables = self.adapter.tables.lock();
+        talk.claims().for_each(|claim| tables.release(claim, self));
+        if let Some((fingerprint, record)) = talk.record(answer, now) {
+            match tables.records.insert(fingerprint, record) {
+                Ok(()) => self.adapter.sweep_later(&mut tables),
+                Err(_) => self.adapter.count(Count::NoMemory),
+            }
+        }
+        talk.sender = None;
+    }
+
+    /// A timer that would expire too soon is left alone: most are overtaken before they do.
+    fn arm(self: &Arc<Self>, talk: &mut Talk, now: Instant) {
+        let handle_expires = talk.handle.as_ref().map(|_| now + HANDLE_LIFE);
+        let Some(due) = [talk.exchange.deadline(), handle_expires]
+            .into_iter()
+            .flatten()
+            .min()
+        else {
+            return;
+        };
+        if talk.armed.is_none_or(|armed| due < armed) {
+            talk.armed = Some(due);
+            Timer::arm(self, &self.adapter.shared.timers, due - now);
+        }
+    }
+
+    pub(super) fn expired(this: Arc<Self>) {
+        let (mut inner, now) = (this.inner.lock(), clock::now());
+        let is_orphan = inner.is_orphan();
+        let Some(talk) = inner.talk() else {
+            return;
+        };
+        if is_orphan && talk.route.is_dead() {
+            return this.retire(inner);
+        }
+        talk.armed = None;
+        let handle = talk.handle.take();
+        let (before, port) = (talk.exchange.retry().copied(), &talk.route.port);
+        let pace = (before.filter(|_| port.retries_early()))
+            .map(|retry| port.peers.lock().pace(talk.route.peer(), retry.message()));
+        let effects = talk
+            .exchange
+            .step(Input::Timer(pace), now)
+            .unwrap_or_default();
+        if let Some(retry) = before.filter(|_| effects.event.is_some()) {
+            this.explain_giving_up(talk, &retry, now);
+        }
+        this.commit(inner, effects, None, now);
+        drop(handle);
+    }
+
+    /// Leaves the id unused, holding nothing and in no table, and drops the lock.
+    pub(super) fn retire(self: &Arc<Self>, mut inner: Locked<'_>) {
+        let role = self.vacate(&mut inner);
+        drop(inner);
+        self.dispose(role);
+    }
+
+    /// The half of [`Self::retire`] that needs the lock.
+    pub(super) fn vacate(self: &Arc<Self>, inner: &mut Locked<'_>) -> Option<Talk> {
+        self.public.show_idle();
+        let role = core::mem::replace(&mut inner.role, Role::Unused);
+        if matches!(role, Role::Unused) {
+            return None;
+        }
+        let mut tables = self.adapter.tables.lock();
+        tables.withdraw(self.public.local_id(), self);
+        let Role::Talking(talk) = role else {
+            return None;
+        };
+        talk.claims().for_each(|claim| tables.release(claim, self));
+        if talk.armed.is_some() {
+            Timer::cancel(self);
+        }
+        Some(talk)
+    }
+
+    /// The half of [`Self::retire`] that must not have the lock.
+    pub(super) fn dispose(&self, talk: Option<Talk>) {
+        if let Some(talk) = talk.filter(|talk| talk.slot != Slot::None) {
+            let (port, peer) = (&talk.route.port, talk.route.peer());
+            if port.peers.lock().leave(peer, talk.slot) {
+                Self::pass_slots_on(port, peer);
+            }
+        }
+    }
+}

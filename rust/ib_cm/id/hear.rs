@@ -1,0 +1,114 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A message reaches the id that it names.
+
+use super::{Id, Sender, Talk};
+use crate::{
+    port::Group,
+    receive::Inbound,
+    report::Count,
+    route::Route,
+    tables::{Claim, Conflict},
+    trace,
+};
+use kernel::{prelude::*, sync::Arc};
+use proto::{
+    connection::State,
+    effects::Refusal,
+    exchange::Exchange,
+    message::{Body, Lap, Rep},
+};
+
+/// Why an id has not taken a message.
+pub(crate) enum Unheard<'a> {
+    /// It is not for the exchange that the id has now.
+    Stranger(Inbound<'a>),
+    /// It is a REP for a QP that this other id is connected to.
+    Stale(Inbound<'a>, Arc<Id>),
+    Dropped(Count),
+}
+
+impl Id {
+    #[expect(clippy::result_large_err, reason = "the message is handed back")]
+    pub(crate) fn receive<'a>(self: &Arc<Self>, inbound: Inbound<'a>) -> Result<(), Unheard<'a>> {
+        let alternate = match &inbound.message.body {
+            Body::Lap(lap) => Some(
+                self.proposed_route(&inbound, lap)
+                    .map_err(Unheard::Dropped)?,
+            ),
+            _ => None,
+        };
+        let mut inner = self.inner.lock();
+        let Some(talk) = inner.talk() else {
+            return Err(Unheard::Stranger(inbound));
+        };
+        let source = inbound.roce_header().map(|header| header.source);
+        if source != talk.route.is_roce().then(|| talk.route.address.dgid()) {
+            return Err(Unheard::Dropped(Count::WrongAddress));
+        }
+        if let Body::Rep(rep) = &inbound.message.body {
+            match self.claim_replier(talk, &inbound, rep) {
+                Ok(()) => {}
+                Err(Conflict::HeldBy(old)) => return Err(Unheard::Stale(inbound, old)),
+                Err(Conflict::NoMemory) => return Err(Unheard::Dropped(Count::NoMemory)),
+            }
+        }
+        let effects = match talk.exchange.receive(&inbound.message, inbound.now) {
+            Ok(effects) => effects,
+            Err(Refusal::Stranger) => return Err(Unheard::Stranger(inbound)),
+            Err(_) => {
+                trace::unexpected(&self.public, &inbound.message.body);
+                return Err(Unheard::Dropped(Count::WrongState));
+            }
+        };
+        if effects.duplicate {
+            inbound
+                .port
+                .count(Group::Duplicates, inbound.message.body.kind());
+        } else if alternate.is_some() {
+            talk.alternate = alternate;
+        }
+        self.commit(inner, effects, Some(inbound.mad), inbound.now);
+        Ok(())
+    }
+
+    /// Claims the QP in the REP that a connection is waiting for.
+    fn claim_replier(
+        self: &Arc<Self>,
+        talk: &mut Talk,
+        inbound: &Inbound<'_>,
+        rep: &Rep,
+    ) -> Result<(), Conflict> {
+        let Exchange::Connection(connection) = &talk.exchange else {
+            return Ok(());
+        };
+        if !matches!(connection.state(), State::ReqSent(retry) if retry.sends() > 0) {
+            return Ok(());
+        }
+        let origin = inbound.origin(rep.guid);
+        self.adapter
+            .tables
+            .lock()
+            .claim(Claim::Qpn(origin, connection.qpn_in(rep)), self)?;
+        talk.sender = Some(Sender {
+            origin,
+            fingerprint: inbound.fingerprint(origin),
+            span: connection.peer_span(),
+        });
+        let waited = inbound.now.nanos().saturating_sub(talk.started.nanos());
+        self.adapter.shared.diagnostics.connected(waited);
+        Ok(())
+    }
+
+    /// The route that a LAP proposes. RoCE has no alternate paths.
+    fn proposed_route(&self, inbound: &Inbound<'_>, lap: &Lap) -> Result<KBox<Route>, Count> {
+        let (pkey, mtu) = match self.inner.lock().talk().map(|talk| &talk.exchange) {
+            Some(Exchange::Connection(it)) if !inbound.hardware.is_roce() => it.pkey_and_mtu(),
+            _ => return Err(Count::WrongState),
+        };
+        let path = lap.path(inbound.mad.ib_arrival(inbound.hardware), pkey, mtu);
+        let route = Route::along(&self.adapter, &rdma::path::to_c(&path), None)
+            .map_err(|_| Count::Malformed)?;
+        KBox::new(route, GFP_KERNEL).map_err(|_| Count::NoMemory)
+    }
+}

@@ -1,0 +1,158 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! An exchange, and everything that the kernel holds for it.
+
+use crate::{
+    listener::{Lane, Listener, Pending},
+    records::{Fingerprint, Record, Records},
+    route::Route,
+    tables::{Claim, Origin},
+    window::Slot,
+};
+use kernel::{prelude::*, sync::Arc};
+use proto::{
+    connection::MRA_SERVICE_TIMEOUT,
+    effects::{Answer, Outgoing},
+    exchange::Exchange,
+    message::{Kind, Mad, Payload},
+    time::{Instant, Span},
+    Guid,
+};
+use rdma::mad::AddressHandle;
+
+/// The peer, as known from its REQ, REP or SIDR_REQ.
+#[derive(Clone, Copy)]
+pub(crate) struct Sender {
+    pub(crate) origin: Origin,
+    pub(crate) fingerprint: Fingerprint,
+    /// How long it may go on repeating that message.
+    pub(crate) span: Span,
+}
+
+pub(crate) struct Talk {
+    pub(crate) exchange: Exchange,
+    pub(crate) route: Route,
+    pub(super) alternate: Option<KBox<Route>>,
+    pub(crate) started: Instant,
+    pub(super) sender: Option<Sender>,
+    /// The last message that held something of the consumer's, while it may be sent again.
+    pub(super) kept: Option<KBox<Mad>>,
+    /// Serves a run of messages, until the timer next expires.
+    pub(super) handle: Option<Arc<AddressHandle>>,
+    pub(super) slot: Slot,
+    /// When the timer expires, if it is armed.
+    pub(super) armed: Option<Instant>,
+    pub(super) pending: Option<Pending>,
+    /// Where a request waits, until a consumer has taken it.
+    pub(super) lane: Option<Lane>,
+}
+
+impl Talk {
+    pub(crate) fn new(
+        exchange: Exchange,
+        route: Route,
+        alternate: Option<KBox<Route>>,
+        now: Instant,
+    ) -> Self {
+        Self {
+            exchange,
+            route,
+            alternate,
+            started: now,
+            sender: None,
+            kept: None,
+            handle: None,
+            slot: Slot::None,
+            armed: None,
+            pending: None,
+            lane: None,
+        }
+    }
+
+    pub(crate) fn await_listener(&mut self, sender: Sender, listener: &Arc<Listener>) {
+        self.sender = Some(sender);
+        self.pending = Some(Pending::new(listener));
+        self.lane = Some(Lane::Fresh);
+    }
+
+    pub(crate) fn lane(&self) -> Option<Lane> {
+        self.lane
+    }
+
+    /// What the exchange holds of the peer's while it is live.
+    pub(super) fn claims(&self) -> impl Iterator<Item = Claim> {
+        let id = self
+            .sender
+            .and_then(|Sender { origin, .. }| match &self.exchange {
+                Exchange::Connection(it) => {
+                    (!it.is_active()).then(|| Claim::Id(origin, it.ids().remote_id))
+                }
+                Exchange::Sidr(it) => Some(Claim::Sidr(origin, it.request().request_id)),
+            });
+        [id, self.qpn_claim()].into_iter().flatten()
+    }
+
+    pub(super) fn qpn_claim(&self) -> Option<Claim> {
+        match &self.exchange {
+            Exchange::Connection(it) => Some(Claim::Qpn(self.sender?.origin, it.remote_qpn())),
+            Exchange::Sidr(_) => None,
+        }
+    }
+
+    pub(super) fn is_remembered(&self, records: &Records) -> bool {
+        self.sender
+            .is_some_and(|sender| records.get(sender.fingerprint, self.started).is_some())
+    }
+
+    /// What to remember of an exchange that has ended with `answer`.
+    pub(super) fn record(&mut self, answer: Answer, now: Instant) -> Option<(Fingerprint, Record)> {
+        let original = match answer {
+            Answer::Afresh => return None,
+            // A late REP is answered as one for a dead id, which needs no record.
+            Answer::Silence if self.exchange.is_active() => return None,
+            Answer::Silence => None,
+            Answer::Rej(_) => self.kept.take_if(|kept| Kind::of(kept) == Some(Kind::Rej)),
+            Answer::SidrRep(_) => self.kept.take(),
+        };
+        let sender = self.sender?;
+        Some((
+            sender.fingerprint,
+            Record {
+                answer,
+                original,
+                expires: now + sender.span,
+            },
+        ))
+    }
+
+    /// The bytes of a message that the state machine has asked for.
+    pub(super) fn format(&mut self, message: Outgoing, guid: Guid, new_tid: u64) -> Option<Mad> {
+        if let (Outgoing::Mra(_), Some(sender)) = (message, &mut self.sender) {
+            // A Linux peer now waits this long between tries. Outlast two of them.
+            sender.span = sender.span.max(MRA_SERVICE_TIMEOUT.span() * 3);
+        }
+        match &self.kept {
+            Some(kept) if Kind::of(kept) == Some(message.kind()) => Some(**kept),
+            _ => Some(
+                self.exchange
+                    .plain(message, guid, new_tid)?
+                    .emit(Payload::default()),
+            ),
+        }
+    }
+
+    /// Lets go of what the state no longer needs.
+    pub(super) fn tidy(&mut self) {
+        let awaited = self
+            .exchange
+            .retry()
+            .map(|retry| Outgoing::Awaited(retry.message()).kind());
+        self.kept.take_if(|kept| {
+            let kind = Kind::of(kept);
+            kind != awaited && !matches!(kind, Some(Kind::Rtu | Kind::Drep))
+        });
+        if self.lane.is_none() && !self.exchange.is_pending_request() {
+            self.pending = None;
+        }
+    }
+}

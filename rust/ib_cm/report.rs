@@ -1,0 +1,284 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What an administrator reads in debugfs.
+
+use crate::{
+    adapter::Adapter,
+    id::{Id, Role, Talk},
+    listener::Lane,
+    receive::Inbound,
+    shared::Shared,
+    trace,
+};
+use core::fmt::{self, Display, Write};
+use kernel::{pr_warn_once, prelude::*, sync::Arc};
+use proto::{
+    message::Body,
+    report::{Endpoint, Failure, Name, Operation, Owner, Seconds},
+    retry::{Awaited, Retry},
+    time::{Instant, Span},
+    CommId, Gid, RejectReason, ServiceId,
+};
+use rdma::{clock, debugfs::Table};
+
+proto::counters! {
+    /// The lines of `counters`.
+    pub(crate) enum Count {
+        Short = "dropped_short",
+        Malformed = "dropped_malformed",
+        Unknown = "dropped_unknown",
+        Unmatched = "dropped_unmatched",
+        WrongAddress = "dropped_wrong_address",
+        WrongState = "dropped_wrong_state",
+        PendingLimit = "dropped_pending_limit",
+        Unresolved = "dropped_unresolved",
+        Overload = "dropped_overload",
+        NoMemory = "dropped_no_memory",
+        Expired = "dropped_expired",
+        SendsLost = "sends_lost",
+        RejectedNoListener = "rejected_no_listener",
+        RejectedStale = "rejected_stale",
+        RejectedBadPath = "rejected_bad_path",
+        RejectedDeadId = "rejected_dead_id",
+        RejectedByConsumer = "rejected_by_consumer",
+        Deferred = "deferred",
+        AnsweredFromRecord = "answered_from_record",
+        EarlyRetries = "early_retries",
+        GaveUp = "gave_up",
+    }
+}
+
+const RESERVED: &str = "service ids that begin with 0x02 are reserved for the CM to assign";
+
+/// The last field of a line of `failures`.
+#[derive(Clone, Copy)]
+pub(crate) enum Cause {
+    NoListener,
+    OtherDevice,
+    PendingLimit(u32),
+    Stale,
+    Unusable(RejectReason),
+    NoWayBack(Error),
+    Unanswered { tries: u16, waited: Span },
+    NeverAccepted { waited: Span },
+    ReservedServiceId,
+}
+
+impl Display for Cause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let seconds = |span: Span| span.millis().saturating_add(500) / 1000;
+        match *self {
+            Self::NoListener => f.write_str("nothing listens on that port"),
+            Self::OtherDevice => f.write_str("the listener is on another device"),
+            Self::PendingLimit(limit) => {
+                write!(f, "pending bound full: the listener has {limit} requests")
+            }
+            Self::Stale => {
+                f.write_str("stale connection: the peer named a QP that is still connected")
+            }
+            Self::Unusable(reason) => write!(
+                f,
+                "the request is unusable: {}",
+                reason.text().to_str().unwrap_or_default()
+            ),
+            Self::NoWayBack(error) if error == ETIMEDOUT => {
+                f.write_str("the neighbour did not answer on the way back")
+            }
+            Self::NoWayBack(error) => write!(f, "no route back to the sender: {error:?}"),
+            Self::Unanswered { tries, waited } => write!(
+                f,
+                "no answer after {tries} tries in {} seconds",
+                seconds(waited)
+            ),
+            Self::NeverAccepted { waited } => {
+                write!(
+                    f,
+                    "the peer acknowledged and never accepted in {} seconds",
+                    seconds(waited)
+                )
+            }
+            Self::ReservedServiceId => f.write_str(RESERVED),
+        }
+    }
+}
+
+impl Adapter {
+    fn name(&self) -> Name {
+        Name::new(&self.device.name())
+    }
+
+    fn explain(
+        &self,
+        operation: Operation,
+        (source, destination): (Endpoint, Endpoint),
+        cause: Cause,
+    ) {
+        let (device, owner) = (self.name(), Owner::Unknown);
+        self.shared.diagnostics.record(Failure {
+            operation,
+            source,
+            destination,
+            device,
+            owner,
+            cause,
+        });
+    }
+}
+
+pub(crate) fn reserved_service_id(adapter: &Adapter, service_id: ServiceId) {
+    pr_warn_once!(
+        "cannot listen on service id {:#018x}: {}\n",
+        service_id.0,
+        RESERVED
+    );
+    let wanted = Endpoint::Service(Gid::default().0, service_id.0);
+    adapter.explain(
+        Operation::Listen,
+        (Endpoint::Unknown, wanted),
+        Cause::ReservedServiceId,
+    );
+}
+
+impl Inbound<'_> {
+    /// Records why this message gets its sender no connection.
+    pub(crate) fn explain(&self, cause: Cause) {
+        let (from, to) = self
+            .header
+            .map(|it| (it.source, it.destination))
+            .unwrap_or_default();
+        let (operation, ends) = match self.message.body {
+            Body::Req(req) => {
+                let (from, to) = if self.header.is_some() {
+                    (from, to)
+                } else {
+                    (req.primary.local_gid, req.primary.remote_gid)
+                };
+                (
+                    Operation::Accept,
+                    (
+                        Endpoint::Gid(from.0),
+                        Endpoint::Service(to.0, req.service_id.0),
+                    ),
+                )
+            }
+            Body::SidrReq(req) => (
+                Operation::Accept,
+                (
+                    Endpoint::Gid(from.0),
+                    Endpoint::Service(to.0, req.service_id.0),
+                ),
+            ),
+            Body::Dreq(_) => (
+                Operation::Disconnect,
+                (Endpoint::Gid(from.0), Endpoint::Gid(to.0)),
+            ),
+            _ => (
+                Operation::Connect,
+                (Endpoint::Gid(to.0), Endpoint::Gid(from.0)),
+            ),
+        };
+        self.adapter.explain(operation, ends, cause);
+    }
+}
+
+impl Id {
+    /// The end that asked, and the end that it asked for.
+    fn ends(&self, talk: &Talk) -> (Endpoint, Endpoint) {
+        let local = match talk.route.address.sgid() {
+            Some(sgid) => sgid.gid(),
+            None => self
+                .adapter
+                .device
+                .port(talk.route.port.number)
+                .and_then(|port| port.gid(0).ok())
+                .unwrap_or_default(),
+        };
+        let (from, to) = if talk.exchange.is_active() {
+            (local, talk.route.peer())
+        } else {
+            (talk.route.peer(), local)
+        };
+        (
+            Endpoint::Gid(from.0),
+            Endpoint::Service(to.0, self.public.service_id().0),
+        )
+    }
+
+    pub(crate) fn explain_giving_up(&self, talk: &Talk, retry: &Retry, now: Instant) {
+        trace::gave_up(&self.public);
+        self.adapter.count(Count::GaveUp);
+        let operation = match retry.message() {
+            Awaited::Req | Awaited::SidrReq => Operation::Connect,
+            Awaited::Rep => Operation::Accept,
+            Awaited::Dreq => Operation::Disconnect,
+        };
+        let (tries, waited) = (retry.sends(), retry.age(now));
+        let cause = if retry.is_acknowledged() {
+            Cause::NeverAccepted { waited }
+        } else {
+            Cause::Unanswered { tries, waited }
+        };
+        self.adapter.explain(operation, self.ends(talk), cause);
+    }
+
+    fn describe(&self, out: &mut dyn Write) -> fmt::Result {
+        let (inner, device) = (self.inner.lock(), self.adapter.name());
+        let (id, remote_id) = (self.public.local_id().0, self.public.remote_id().0);
+        let talk = match &inner.role {
+            Role::Talking(talk) => talk,
+            Role::Listening(listener) => {
+                let service = Endpoint::Service(Gid::default().0, listener.service_id.0);
+                return writeln!(out, "{id:#010x} - LISTEN - - - {service} {device} consumer");
+            }
+            Role::Unused => return Ok(()),
+        };
+        let state = self.public.state_name();
+        let age = Seconds(clock::now().nanos().saturating_sub(talk.started.nanos()));
+        let retries = talk
+            .exchange
+            .retry()
+            .map_or(0, |retry| retry.sends().saturating_sub(1));
+        let (source, destination) = self.ends(talk);
+        let holder = match talk.lane() {
+            _ if inner.is_orphan() => "none",
+            Some(Lane::Fresh) => "queue",
+            Some(Lane::Deferred) => "backlog",
+            None => "consumer",
+        };
+        writeln!(out, "{id:#010x} {remote_id:#010x} {state} {age} {retries} {source} {destination} {device} {holder}")
+    }
+}
+
+/// The `ids` file. A row's key is its adapter's serial number, then its id.
+pub(crate) struct IdList(pub(crate) Arc<Shared>);
+
+impl IdList {
+    fn first_from(&self, mut from: u64) -> Option<(u64, Arc<Id>)> {
+        loop {
+            let (serial, adapter) = {
+                let adapters = self.0.adapters.lock();
+                let cursor = adapters.cursor_lower_bound(&(from >> 32))?;
+                (*cursor.current().0, cursor.current().1.clone())
+            };
+            let least = CommId(from.saturating_sub(serial << 32) as u32);
+            if let Some(cursor) = adapter.tables.lock().ids.cursor_lower_bound(&least) {
+                let (name, id) = cursor.current();
+                return Some(((serial << 32) | u64::from(name.0), id.clone()));
+            }
+            from = (serial + 1) << 32;
+        }
+    }
+}
+
+impl Table for IdList {
+    fn heading(&self) -> &'static str {
+        "id remote_id state age retries source destination device holder"
+    }
+
+    fn row(&self, from: u64, out: &mut dyn Write) -> Option<u64> {
+        let (key, id) = self.first_from(from)?;
+        // A row that does not fit is asked for again.
+        let _ = id.describe(out);
+        Some(key)
+    }
+}

@@ -1,0 +1,94 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What all devices share.
+
+use crate::{
+    adapter::Adapter,
+    report::{Cause, Count},
+};
+use kernel::{
+    new_spinlock_irq,
+    prelude::*,
+    rbtree::RBTree,
+    sync::{
+        atomic::{Atomic, Relaxed},
+        Arc, SpinLockIrq,
+    },
+};
+use rdma::{
+    bindings::{WQ_PERCPU, WQ_UNBOUND},
+    diagnostics::Diagnostics,
+    global::{Global, Installed},
+    work::OwnedQueue,
+};
+
+/// How many handlers may be asleep at once on a CPU.
+const MAX_HANDLERS: i32 = 512;
+/// How many peers' addresses may be resolved at once.
+const MAX_RESOLVERS: i32 = 256;
+
+pub(crate) static SHARED: Global<Shared> = Global::new();
+
+#[pin_data]
+pub(crate) struct Shared {
+    /// Runs consumers' handlers. A per-CPU queue works through a burst on one thread, and starts
+    /// another only when a handler sleeps.
+    pub(crate) handlers: OwnedQueue,
+    /// Separate, so that a retry never waits behind a handler.
+    pub(crate) timers: OwnedQueue,
+    pub(crate) resolvers: OwnedQueue,
+    pub(crate) diagnostics: Arc<Diagnostics<Cause, Count>>,
+    /// By order of arrival. Only diagnostics look here, so no connection waits for this lock.
+    #[pin]
+    pub(crate) adapters: SpinLockIrq<RBTree<u64, Arc<Adapter>>>,
+    adapter_serial: Atomic<u64>,
+    service_serial: Atomic<u64>,
+}
+
+impl Shared {
+    pub(crate) fn next_adapter_serial(&self) -> u64 {
+        self.adapter_serial.fetch_add(1, Relaxed)
+    }
+
+    pub(crate) fn next_service_serial(&self) -> u64 {
+        self.service_serial.fetch_add(1, Relaxed)
+    }
+}
+
+/// The module's own reference, which is the last.
+pub(crate) struct Owner {
+    _installed: Installed<Shared>,
+    shared: Arc<Shared>,
+}
+
+impl Owner {
+    pub(crate) fn new() -> Result<Self> {
+        let shared = try_pin_init!(Shared {
+            handlers: OwnedQueue::new(c"ib_cm", WQ_PERCPU, MAX_HANDLERS)?,
+            timers: OwnedQueue::new(c"ib_cm_timer", WQ_PERCPU, 0)?,
+            resolvers: OwnedQueue::new(c"ib_cm_resolve", WQ_UNBOUND, MAX_RESOLVERS)?,
+            diagnostics: Diagnostics::new()?,
+            adapters <- new_spinlock_irq!(RBTree::new()),
+            adapter_serial: Atomic::new(0),
+            service_serial: Atomic::new(0),
+        });
+        let shared = Arc::pin_init(shared, GFP_KERNEL)?;
+        Ok(Self {
+            _installed: SHARED.install(shared.clone())?,
+            shared,
+        })
+    }
+
+    pub(crate) fn shared(&self) -> &Arc<Shared> {
+        &self.shared
+    }
+}
+
+impl Drop for Owner {
+    fn drop(&mut self) {
+        // A queue cannot be destroyed by its own work, so no work may hold the last reference.
+        self.shared.resolvers.flush();
+        self.shared.timers.flush();
+        self.shared.handlers.flush();
+    }
+}
