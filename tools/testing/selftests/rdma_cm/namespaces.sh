@@ -1,13 +1,13 @@
 #!/bin/bash
 # SPDX-License-Identifier: GPL-2.0
-# lab: timeout=300
+# lab: cpus=1 timeout=300
 # Network namespaces, and listeners as devices come and go.
 # shellcheck source=tools/testing/selftests/rdma_cm/lib/lib.sh
 . "$(dirname "$0")/lib/lib.sh"
 
 # listen_in HOST RPING_OPTION...
 listen_in() {
-	on "$1" rping -s -P "${@:2}" &
+	on "$1" rping -s -C 1 "${@:2}" &
 	wait_for is_listening "$1" 7174
 }
 
@@ -18,9 +18,10 @@ is_not_reached_from_outside() {
 }
 
 shares_a_port_number() {
+	listen_in server -a 0.0.0.0
 	listen_in here -a 0.0.0.0
-	on server rping -s -P -a 0.0.0.0 &
-	wait_for pings_once "$SERVER_IP"
+	wait_for prints 2 eval "cm_ids here | jq '[.[].pid] | unique | length'"
+	pings_once "$SERVER_IP"
 }
 
 pings_once() { [[ $(on client bounded rping -c -a "$1" -C 1 -v) == *'ping data'* ]]; }

@@ -1,6 +1,6 @@
 #!/bin/bash
 # SPDX-License-Identifier: GPL-2.0
-# lab: timeout=400
+# lab: cpus=1 timeout=400
 # Connections through VLANs, bonds, tunnels, a VRF and the loopback device.
 # shellcheck source=tools/testing/selftests/rdma_cm/lib/lib.sh
 . "$(dirname "$0")/lib/lib.sh"
@@ -77,12 +77,10 @@ add_tun() {
 
 # through_a_tunnel add_wireguard|add_tun: the only RDMA devices are on netdevs with no link address.
 through_a_tunnel() {
-	# The two tunnels' ifindexes must differ, as in two_hosts.
-	on client ip link add spacer type dummy
 	on server "$1" 1
-	on client "$1" 2
+	"$1" 2
 	add_device server siw siw_server tunnel
-	add_device client siw siw_client tunnel
+	add_device here siw siw_client tunnel
 	rping_to 198.51.100.1
 	nfs_to 198.51.100.1
 }
@@ -101,10 +99,16 @@ done
 
 (umask 077; wg genkey >/tmp/key1; wg genkey >/tmp/key2)
 for tunnel in wireguard tun; do
-	two_hosts siw
-	rdma link delete siw_server
-	rdma link delete siw_client
+	# The NFS client connects from a work queue, so siw makes its socket in the first namespace.
+	CLIENT=here
+	add_namespace server
+	ip link add uplink type veth peer name uplink netns server
+	on server configure_netdev uplink 1
+	configure_netdev uplink 2
+	delay_for_siw uplink
 	check "siw: rping and NFS through $tunnel" through_a_tunnel "add_$tunnel"
+	ip link delete uplink
+	[[ $tunnel == tun ]] || ip link delete tunnel
 	remove_hosts
 done
 

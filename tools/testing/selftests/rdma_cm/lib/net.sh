@@ -52,7 +52,8 @@ configure_netdev() {
 	END
 }
 
-# siw can miss a message that arrives while it is still accepting the connection.
+# siw can miss a message that arrives while it is still accepting the connection. Tests of
+# siw also ask for one CPU, since a busy host can stall one of two for longer than this.
 delay_for_siw() { tc qdisc replace dev "$1" root netem delay 10ms limit 100000; }
 
 # has_gid DEVICE IPV6_ADDRESS_PATTERN: ib_core fills the GID table from a work queue.
