@@ -1,0 +1,8 @@
+// SPDX-License-Identifier: GPL-2.0
+
+#![no_main]
+
+#[path = "../../tests/common/mod.rs"]
+mod common;
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| common::arbitrary::drive(bytes));
