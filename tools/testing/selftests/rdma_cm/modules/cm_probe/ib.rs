@@ -275,6 +275,9 @@ unsafe fn adopt(raw: *mut c::ib_cm_id, listener: *mut c::ib_cm_id) -> Result<[Ar
     Ok([listener, child])
 }
 
+/// # Safety
+///
+/// Only for `ib_cm` to call.
 unsafe extern "C" fn handler(raw: *mut c::ib_cm_id, event: *const c::ib_cm_event) -> c_int {
     // SAFETY: Both are valid during a handler. Any id but a request has its own context, and a
     // session destroys its ids before it closes.

@@ -48,6 +48,10 @@ impl Drop for QueuePair {
 }
 
 /// Passes on the events that the connection manager asks to hear of, as real consumers do.
+///
+/// # Safety
+///
+/// Only for `ib_core` to call.
 unsafe extern "C" fn qp_event(event: *mut c::ib_event, context: *mut c_void) {
     // SAFETY: The context is the QP's id, which is destroyed after it.
     unsafe {

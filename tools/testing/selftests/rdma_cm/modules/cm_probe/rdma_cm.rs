@@ -214,6 +214,9 @@ unsafe fn describe_event(id: *mut c::rdma_cm_id, event: *mut c::rdma_cm_event) -
     reply
 }
 
+/// # Safety
+///
+/// Only for `rdma_cm` to call.
 unsafe extern "C" fn handler(raw: *mut c::rdma_cm_id, event: *mut c::rdma_cm_event) -> c_int {
     // SAFETY: Both are valid during a handler. The context is the id's own or its listener's, and
     // a session destroys its ids before it closes.
