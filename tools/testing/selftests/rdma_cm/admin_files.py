@@ -19,6 +19,14 @@ from lib.cmtest.values import REJ_CONSUMER, REJ_INVALID_SERVICE_ID, CmEvent, Por
 EVENTS = "/sys/kernel/tracing/events"
 SYSTEMS = "ib_cma", "rdma_cma"
 
+# As Documentation/monitoring.rst lists them.
+TRACE_DIFFERENCES = (
+    (r"(cm_id_attach: .*dst=)\(einval\)", r"\g<1>0.0.0.0:0"),
+    (r"(icm_send_drep: .* state=)TIMEWAIT", r"\1DREQ_RCVD"),
+    (r"(icm_no_listener_err: local_id=)\d+", r"\g<1>0"),
+    (r"(icm_send_dup_rep: .*)\n.*icm_remote_no_priv_err: .*", r"\1"),
+)
+
 
 def mode(path):
     return os.stat(path).st_mode & 0o777
@@ -136,7 +144,10 @@ def message_counts():
 
 def traced_lines():
     """Without the numbers that differ from run to run."""
-    lines = re.findall(r"^[^#].*?\d: (i?cm_.*)", read("/sys/kernel/tracing/trace"), re.MULTILINE)
+    trace = read("/sys/kernel/tracing/trace")
+    for in_c, in_ours in TRACE_DIFFERENCES:
+        trace = re.sub(in_c, in_ours, trace)
+    lines = re.findall(r"^[^#].*?\d: (i?cm_.*)", trace, re.MULTILINE)
     varying = rf"(\.id=|_id=|qp_num=|{CLIENT_IP}:)[1-9]\d*|(cm\.id=|pd\.id=)0"
     return Counter(re.sub(varying, r"\1\2N", line) for line in lines)
 
