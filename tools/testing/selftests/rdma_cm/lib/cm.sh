@@ -27,8 +27,16 @@ cm_match() {
 drop_cm() {
 	local first="numgen inc mod 1000000000 < ${3:-1}"
 	[[ ${3:-} != all ]] || first=''
+	add_cm_rule "$1" "$(cm_match "$2") $first counter drop"
+}
+
+# lose_cm HOST PERCENT: the same, at random.
+lose_cm() { add_cm_rule "$1" "$(cm_match any) numgen random mod 100 < $2 counter drop"; }
+
+# add_cm_rule HOST RULE: for arriving packets, until stop_dropping_cm.
+add_cm_rule() {
 	on "$1" nft "add table inet cm; add chain inet cm input { type filter hook input priority 0; };
-		add rule inet cm input $(cm_match "$2") $first counter drop"
+		add rule inet cm input $2"
 }
 
 # dropped_cm HOST: how many messages drop_cm has dropped there.

@@ -60,7 +60,7 @@ nvme_stop_serving() {
 nvme_connect() {
 	modprobe nvme_rdma
 	nvme connect --transport rdma --traddr "$1" --trsvcid 4420 --nqn "$NQN" \
-		--queue-size 16 --reconnect-delay 1 --keep-alive-tmo 60
+		--queue-size 16 --reconnect-delay 1 --keep-alive-tmo 60 "${@:2}"
 }
 
 # The controller's number depends on what came before.

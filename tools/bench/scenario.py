@@ -1,0 +1,112 @@
+# SPDX-License-Identifier: GPL-2.0
+"""What a scenario is, and how it is timed."""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import NamedTuple
+
+from cmtest.lab import shell
+from cmtest.load import Job
+from sampling import sampling
+
+# Takes in timewait, which lasts about half a second.
+SETTLE_MS = 1200
+# "No slower than C" and "grows no faster than its work", less what repeated runs differ by.
+NOISE = 1.05
+LINEAR = 1.25
+
+
+class Row(NamedTuple):
+    """Less is better. The limit is on Rust's figure divided by C's, or else on Rust's alone."""
+
+    label: str
+    limit: float | None = None
+    limits_value: bool = False
+
+
+class Hosts(NamedTuple):
+    set_up: str
+    tear_down: str = "remove_hosts"
+
+    @contextmanager
+    def in_place(self) -> Iterator[None]:
+        shell(f". $LIB/ib.sh; {self.set_up}")
+        yield
+        shell(f". $LIB/ib.sh; {self.tear_down}")
+
+
+RXE = Hosts("two_hosts rxe")
+
+
+class Meter:
+    """Gives costs in microseconds."""
+
+    def __init__(self, counted: bool, profile: bool) -> None:
+        self.counted = counted
+        self.profile = profile
+        self.samples: Counter[int] = Counter()
+        with Job("here", 0) as idle:
+            self.idle_ns: int = idle.run("bind", 0, settle_ms=SETTLE_MS).busy_ns
+
+    def _sampled(self) -> AbstractContextManager[None]:
+        return sampling(self.samples) if self.profile else nullcontext()
+
+    def take_samples(self) -> Counter[int]:
+        samples, self.samples = self.samples, Counter()
+        return samples
+
+    def elapsed(self, job: Job, verb: str, count: int, window: int = 1) -> float:
+        """The time for each of `count` operations."""
+        with self._sampled():
+            return float(job.run(verb, count, window=window).elapsed_ns / count / 1000)
+
+    def cost(self, job: Job, verb: str, count: int, window: int = 1) -> float:
+        """The same or, when instructions are counted, those of each, with the work that it defers."""
+        if not self.counted:
+            return self.elapsed(job, verb, count, window)
+        time.sleep(SETTLE_MS / 1000)
+        with self._sampled():
+            busy_ns = job.run(verb, count, window=window, settle_ms=SETTLE_MS).busy_ns
+        return float((busy_ns - self.idle_ns) / count / 1000)
+
+    def duration(self, action: Callable[[], object], count: int) -> float:
+        """The time for each of the `count` operations in `action`."""
+        with self._sampled():
+            start = time.monotonic_ns()
+            action()
+            return (time.monotonic_ns() - start) / count / 1000
+
+
+type Rows = Iterator[tuple[Row, float]]
+type Measure = Callable[[Meter], Rows]
+type Sized = Callable[[Meter, int], float]
+
+
+class Scenario(NamedTuple):
+    name: str
+    hosts: Hosts
+    measure: Measure
+
+
+SCENARIOS: dict[str, Scenario] = {}
+
+
+def scenario(measure: Measure) -> None:
+    SCENARIOS[measure.__name__] = Scenario(measure.__name__, RXE, measure)
+
+
+def at_two_sizes(label: str, small: int, large: int, hosts: Hosts = RXE) -> Callable[[Sized], None]:
+    """For a function that gives the cost of one operation at a size. `label` has a place for the size."""
+
+    def add(cost: Sized) -> None:
+        def measure(meter: Meter) -> Rows:
+            costs = [cost(meter, size) for size in (small, large)]
+            for size, each in zip((small, large), costs, strict=True):
+                yield Row(f"{cost.__name__}: {label.format(f'{size:,}')}, µs each", NOISE), each
+            yield Row(f"{cost.__name__}: growth of that", LINEAR, limits_value=True), costs[1] / costs[0]
+
+        SCENARIOS[cost.__name__] = Scenario(cost.__name__, hosts, measure)
+
+    return add
