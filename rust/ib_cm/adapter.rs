@@ -174,8 +174,8 @@ impl Client for Adapter {
         let attachments = core::mem::take(&mut *this.attachments.lock());
         drop(attachments);
         Timer::cancel(this);
-        this.shared.resolvers.flush();
-        this.shared.timers.flush();
+        // Work that is under way may hold a GID entry, which must go before the device does.
+        this.shared.flush();
     }
 }
 

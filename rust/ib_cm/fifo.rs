@@ -11,6 +11,7 @@ pub(crate) struct Ticket(u64);
 pub(crate) struct Fifo<T> {
     items: RBTree<Ticket, T>,
     next: u64,
+    len: usize,
 }
 
 impl<T> Default for Fifo<T> {
@@ -18,6 +19,7 @@ impl<T> Default for Fifo<T> {
         Self {
             items: RBTree::new(),
             next: 0,
+            len: 0,
         }
     }
 }
@@ -30,16 +32,21 @@ impl<T> Fifo<T> {
         };
         let ticket = Ticket(self.next);
         self.next += 1;
+        self.len += 1;
         self.items.insert(node.into_node(ticket, item));
         Ok(ticket)
     }
 
     pub(crate) fn pop(&mut self) -> Option<(Ticket, T)> {
-        pop_first(&mut self.items)
+        pop_first(&mut self.items).inspect(|_| self.len -= 1)
     }
 
     pub(crate) fn remove(&mut self, ticket: Ticket) {
-        self.items.remove(&ticket);
+        self.len -= usize::from(self.items.remove(&ticket).is_some());
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.len
     }
 
     pub(crate) fn is_empty(&self) -> bool {

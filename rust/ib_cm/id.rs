@@ -16,7 +16,7 @@ pub(crate) use talk::{Sender, Talk};
 
 use crate::{
     adapter::Adapter,
-    listener::Listener,
+    listener::{Lane, Listener},
     report::Count,
     tables::{Conflict, Tables},
 };
@@ -28,7 +28,8 @@ use kernel::{
 };
 use mailbox::Mailbox;
 use proto::{
-    effects::{Event, Input},
+    effects::{Effects, Event, Input},
+    retry::Awaited,
     CommId, RejectReason, ServiceId,
 };
 use rdma::{
@@ -178,12 +179,21 @@ impl Id {
         inner.owner = None;
         inner.mailbox = Mailbox::default();
         let (now, is_delivering) = (clock::now(), inner.is_delivering);
-        match inner
-            .talk()
-            .map(|talk| talk.exchange.step(Input::Destroy, now))
-        {
-            Some(Ok(effects)) => self.commit(inner, effects, None, now),
-            _ => self.retire(inner),
+        let step = inner.talk().and_then(|talk| {
+            let effects = talk.exchange.step(Input::Destroy, now).ok()?;
+            let stays = talk.exchange.outlives_consumer();
+            talk.is_adopted = talk.is_adopted || (stays && talk.route.port.adopt());
+            Some((effects, stays && !talk.is_adopted))
+        });
+        match step {
+            Some((effects, is_homeless)) => {
+                self.commit(inner, effects, None, now);
+                if is_homeless {
+                    self.adapter.count(Count::Overload);
+                    self.detach();
+                }
+            }
+            None => self.retire(inner),
         }
         if is_delivering {
             let mut inner = self.inner.lock();
@@ -201,6 +211,27 @@ impl Id {
         self.destroy();
     }
 
+    /// Ends a request that is waiting for room, since its sender has asked anew for the same QP.
+    pub(crate) fn yield_if_deferred(self: &Arc<Self>) -> bool {
+        let (mut inner, now) = (self.inner.lock(), clock::now());
+        let deferred = inner
+            .talk()
+            .filter(|talk| talk.lane == Some(Lane::Deferred));
+        let withdrawn = Input::Rej(RejectReason::TIMEOUT);
+        let Some(Ok(effects)) = deferred
+            .filter(|talk| talk.exchange.is_unanswered_request())
+            .map(|talk| talk.exchange.step(withdrawn, now))
+        else {
+            return false;
+        };
+        // A handler that has it just now may yet take it, and must then hear that it is over.
+        let event = inner
+            .is_delivering
+            .then_some(Event::Unanswered(Awaited::Rep));
+        self.commit(inner, Effects { event, ..effects }, None, now);
+        true
+    }
+
     /// Drops a request that no consumer holds, with no answer and no record.
     pub(crate) fn forget(self: &Arc<Self>, counter: Count) {
         self.adapter.count(counter);
@@ -213,7 +244,7 @@ impl Id {
         self.retire(inner);
     }
 
-    /// Lets go of the device, which is being removed.
+    /// Stops at once, because the device is going or has too many orphans.
     pub(crate) fn detach(self: &Arc<Self>) {
         let mut inner = self.inner.lock();
         // A DREQ that has not had its turn gets this one chance.

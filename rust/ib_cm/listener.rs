@@ -20,6 +20,9 @@ const MAX_OFFERS: u32 = 8;
 const MIN_PAUSE: Span = Span::from_millis(1);
 const MAX_PAUSE: Span = Span::from_millis(32);
 
+/// However many are deferred, each is offered once in this many pauses.
+const PAUSES_PER_ROUND: usize = 128;
+
 /// Which queue a request waits in.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Lane {
@@ -37,6 +40,8 @@ struct Queues {
     /// The timer is armed, or a deferred request is on offer.
     is_reoffering: bool,
     pause: Span,
+    /// Deferred requests that have been refused again since the last pause.
+    refusals: usize,
     /// Handlers that are running with a pointer to the listening id.
     running: u32,
     closed: bool,
@@ -152,8 +157,11 @@ impl Listener {
         // To the back, because one listener here can serve several of rdma_cm's, and only one of
         // those may be full.
         let queued = queues.deferred.push(request);
-        if lane == Lane::Deferred || !queues.is_reoffering {
-            queues.is_reoffering = true;
+        if lane == Lane::Deferred && queues.refusals < queues.deferred.len() / PAUSES_PER_ROUND {
+            queues.refusals += 1;
+            queues.offer_deferred();
+        } else if lane == Lane::Deferred || !queues.is_reoffering {
+            (queues.is_reoffering, queues.refusals) = (true, 0);
             queues.pause = (queues.pause * 2).clamp(MIN_PAUSE, MAX_PAUSE);
             Timer::arm(self, &self.id.adapter.shared.timers, queues.pause);
         }

@@ -19,6 +19,8 @@ use rdma::{
     port_counters::{self, Counters},
 };
 
+/// How many destroyed ids may stay to finish with their peers.
+const MAX_ORPHANS: u32 = 65536;
 const DEFAULT_PENDING_LIMIT: u32 = 16384;
 const PENDING_LIMITS: RangeInclusive<u32> = 1..=1 << 20;
 
@@ -63,6 +65,7 @@ pub(crate) struct Port {
     #[pin]
     pub(crate) resolver: SpinLock<Resolver>,
     counters: Arc<Counters<{ GROUPS.len() }, { FILES.len() }>>,
+    orphans: Atomic<u32>,
     early_retry: Atomic<u32>,
     pending_limit: Atomic<u32>,
 }
@@ -76,6 +79,7 @@ impl Port {
             peers <- new_spinlock_irq!(Peers::default()),
             resolver <- new_spinlock!(Resolver::new()?),
             counters: Arc::new(zeros, GFP_KERNEL)?,
+            orphans: Atomic::new(0),
             early_retry: Atomic::new(1),
             pending_limit: Atomic::new(DEFAULT_PENDING_LIMIT),
         });
@@ -105,6 +109,17 @@ impl Port {
         if occasion == Occasion::Duplicate {
             self.count(Group::Sent, kind);
         }
+    }
+
+    /// Takes charge of a destroyed id until [`Self::disown`], if there is room.
+    pub(crate) fn adopt(&self) -> bool {
+        let has_room = self.orphans.load(Relaxed) < MAX_ORPHANS;
+        self.orphans.add(u32::from(has_room), Relaxed);
+        has_room
+    }
+
+    pub(crate) fn disown(&self) {
+        self.orphans.fetch_sub(1, Relaxed);
     }
 
     pub(crate) fn retries_early(&self) -> bool {

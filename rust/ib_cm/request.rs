@@ -98,7 +98,11 @@ pub(crate) fn arrive(inbound: Inbound<'_>) {
     let (adapter, Some(request)) = (inbound.adapter, Request::of(&inbound)) else {
         return;
     };
-    match request.standing(&inbound) {
+    let standing = match request.standing(&inbound) {
+        Standing::Stale(old) if old.yield_if_deferred() => request.standing(&inbound),
+        standing => standing,
+    };
+    match standing {
         Standing::Duplicate(id) => match id.receive(inbound) {
             Ok(()) => {}
             Err(Unheard::Dropped(counter)) => adapter.count(counter),

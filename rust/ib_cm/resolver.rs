@@ -55,16 +55,10 @@ impl Question {
     }
 }
 
-#[derive(Default)]
-struct Parked {
-    messages: Fifo<ReceivedMad>,
-    len: usize,
-}
-
 pub(crate) struct Resolver {
     recent: KVec<Option<(Question, NextHop, Instant)>>,
     /// An entry here has a work item, which removes it.
-    waiting: RBTree<Question, Parked>,
+    waiting: RBTree<Question, Fifo<ReceivedMad>>,
     parked: usize,
 }
 
@@ -90,11 +84,10 @@ impl Resolver {
 
     fn next_parked(&mut self, question: &Question) -> Option<ReceivedMad> {
         let parked = self.waiting.get_mut(question)?;
-        let Some((_, mad)) = parked.messages.pop() else {
+        let Some((_, mad)) = parked.pop() else {
             self.waiting.remove(question);
             return None;
         };
-        parked.len -= 1;
         self.parked -= 1;
         Some(mad)
     }
@@ -123,36 +116,47 @@ fn try_park(
         return Err(Count::Overload);
     }
     if resolver.waiting.get(&question).is_none() {
-        let (owner, port) = (adapter.clone(), port.clone());
-        let work = move || resolve(&owner, &port, question);
         let inserted =
             resolver
                 .waiting
-                .try_create_and_insert(question, Parked::default(), crate::atomic());
-        if inserted.is_err()
-            || adapter
-                .shared
-                .resolvers
-                .try_spawn(crate::atomic(), work)
-                .is_err()
-        {
+                .try_create_and_insert(question, Fifo::default(), crate::atomic());
+        if inserted.is_err() || !spawn(adapter, port, question) {
             resolver.waiting.remove(&question);
         }
     }
     let parked = resolver.waiting.get_mut(&question).ok_or(Count::NoMemory)?;
-    if parked.len >= MAX_PARKED_FOR_PEER {
+    if parked.len() >= MAX_PARKED_FOR_PEER {
         return Err(Count::Overload);
     }
-    parked.messages.push(mad).map_err(|_| Count::NoMemory)?;
-    parked.len += 1;
+    parked.push(mad).map_err(|_| Count::NoMemory)?;
     resolver.parked += 1;
     Ok(())
+}
+
+fn spawn(adapter: &Arc<Adapter>, port: &Arc<Port>, question: Question) -> bool {
+    let (owner, port) = (adapter.clone(), port.clone());
+    let work = move || resolve(&owner, &port, question);
+    adapter
+        .shared
+        .resolvers
+        .try_spawn(crate::atomic(), work)
+        .is_ok()
 }
 
 fn resolve(adapter: &Arc<Adapter>, port: &Arc<Port>, question: Question) {
     let (mut answer, mut expires) = (None, Instant::default());
     let next = || port.resolver.lock().next_parked(&question);
-    while let Some(mad) = next() {
+    for done in 0_usize.. {
+        // A flood must not keep one work item running for ever: removing any device waits for it.
+        if done >= MAX_PARKED_FOR_PEER {
+            let tables = adapter.tables.lock();
+            if !tables.closed && spawn(adapter, port, question) {
+                return;
+            }
+        }
+        let Some(mad) = next() else {
+            return;
+        };
         let Ok(inbound) = Inbound::new(adapter, port, mad) else {
             continue;
         };

@@ -46,6 +46,13 @@ pub(crate) struct Shared {
 }
 
 impl Shared {
+    /// Waits for the work that is queued now, and for the handlers that it schedules.
+    pub(crate) fn flush(&self) {
+        self.resolvers.flush();
+        self.timers.flush();
+        self.handlers.flush();
+    }
+
     pub(crate) fn next_adapter_serial(&self) -> u64 {
         self.adapter_serial.fetch_add(1, Relaxed)
     }
@@ -87,8 +94,6 @@ impl Owner {
 impl Drop for Owner {
     fn drop(&mut self) {
         // A queue cannot be destroyed by its own work, so no work may hold the last reference.
-        self.shared.resolvers.flush();
-        self.shared.timers.flush();
-        self.shared.handlers.flush();
+        self.shared.flush();
     }
 }

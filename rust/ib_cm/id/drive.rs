@@ -65,7 +65,7 @@ impl Id {
         talk.tidy();
         self.public.show(&talk.exchange);
 
-        if is_orphan && talk.exchange.retry().is_none() {
+        if is_orphan && !talk.exchange.outlives_consumer() {
             self.retire(inner);
         } else {
             self.arm(talk, now);
@@ -273,19 +273,21 @@ impl Id {
             return None;
         };
         talk.claims().for_each(|claim| tables.release(claim, self));
-        if talk.armed.is_some() {
-            Timer::cancel(self);
-        }
+        Timer::cancel(self);
         Some(talk)
     }
 
     /// The half of [`Self::retire`] that must not have the lock.
     pub(super) fn dispose(&self, talk: Option<Talk>) {
-        if let Some(talk) = talk.filter(|talk| talk.slot != Slot::None) {
-            let (port, peer) = (&talk.route.port, talk.route.peer());
-            if port.peers.lock().leave(peer, talk.slot) {
-                Self::pass_slots_on(port, peer);
-            }
+        let Some(talk) = talk else {
+            return;
+        };
+        let (port, peer) = (&talk.route.port, talk.route.peer());
+        if talk.is_adopted {
+            port.disown();
+        }
+        if talk.slot != Slot::None && port.peers.lock().leave(peer, talk.slot) {
+            Self::pass_slots_on(port, peer);
         }
     }
 }

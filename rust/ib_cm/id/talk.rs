@@ -45,6 +45,8 @@ pub(crate) struct Talk {
     pub(super) pending: Option<Pending>,
     /// Where a request waits, until a consumer has taken it.
     pub(super) lane: Option<Lane>,
+    /// It counts among its port's orphans.
+    pub(super) is_adopted: bool,
 }
 
 impl Talk {
@@ -66,6 +68,7 @@ impl Talk {
             armed: None,
             pending: None,
             lane: None,
+            is_adopted: false,
         }
     }
 

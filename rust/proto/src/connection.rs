@@ -17,7 +17,7 @@ use crate::{
 
 /// The time that our MRAs ask for: about 66 seconds.
 pub const MRA_SERVICE_TIMEOUT: Timeout = Timeout::new(24);
-/// The longest interval that a peer can make us wait, so that a REQ cannot pin memory for days.
+/// The longest interval that a peer can make us wait, so that it cannot pin memory for days.
 const MAX_PEER_TIMEOUT: Timeout = Timeout::new(24);
 
 /// The type of QP at this end.

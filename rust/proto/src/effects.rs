@@ -214,9 +214,9 @@ impl Demand {
     /// Otherwise two hosts that connect to each other could wait for each other.
     pub fn of(retry: Option<&Retry>) -> Self {
         match retry {
-            Some(retry) if retry.message() == Awaited::Rep || retry.is_acknowledged() => Self::None,
+            Some(retry) if retry.message() == Awaited::Rep => Self::None,
             Some(retry) if retry.sends() == 0 => Self::Waiting,
-            Some(retry) if retry.sends() == 1 => Self::Holding,
+            Some(retry) if retry.is_in_flight() => Self::Holding,
             _ => Self::None,
         }
     }

@@ -69,6 +69,15 @@ impl Exchange {
         }
     }
 
+    /// Whether there is more to do for the peer once the id has been destroyed.
+    pub fn outlives_consumer(&self) -> bool {
+        use connection::{
+            Ending::Left,
+            State::{DreqSent, Timewait},
+        };
+        matches!(self, Self::Connection(it) if matches!(it.state(), DreqSent(_) | Timewait { after: Left, .. }))
+    }
+
     /// Whether this end sent the request.
     pub fn is_active(&self) -> bool {
         match self {

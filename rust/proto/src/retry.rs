@@ -15,6 +15,8 @@ use crate::{
 /// How long a peer may be silent before a REQ that nothing has overtaken is repeated.
 const REQ_SILENCE: Span = Span::from_millis(1200);
 const MAX_EARLY_RETRIES: u8 = 5;
+/// A message with a longer interval than this is taken to have left the wire all the same.
+const LONGEST_FLIGHT: Span = Span::from_millis(5000);
 
 /// The sends and the time that one message may take.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -84,6 +86,8 @@ pub struct Retry {
     check: Span,
     sends: u16,
     acknowledged: bool,
+    /// It has been sent once, lately, and nothing has been heard.
+    in_flight: bool,
 }
 
 impl Retry {
@@ -97,6 +101,7 @@ impl Retry {
             check: Span::ZERO,
             sends: 0,
             acknowledged: false,
+            in_flight: false,
         }
     }
 
@@ -108,6 +113,8 @@ impl Retry {
             ..Self::unsent(message)
         };
         retry.count_send(budget, now);
+        retry.in_flight = true;
+        retry.check = retry.check.min(LONGEST_FLIGHT);
         retry
     }
 
@@ -124,6 +131,11 @@ impl Retry {
     /// Whether the peer has sent an MRA for it.
     pub fn is_acknowledged(&self) -> bool {
         self.acknowledged
+    }
+
+    /// Whether it may still be in the peer's receive ring.
+    pub fn is_in_flight(&self) -> bool {
+        self.in_flight
     }
 
     /// The time since the first send.
@@ -156,7 +168,7 @@ impl Retry {
     pub fn acknowledge(&mut self, budget: Budget, more: Span, now: Instant) {
         let granted = (self.age(now) + more).min(more * budget.sends());
         self.limit = self.limit.max(granted);
-        self.acknowledged = true;
+        (self.acknowledged, self.in_flight) = (true, false);
         self.check = self.normal_gap(budget);
     }
 
@@ -180,6 +192,10 @@ impl Retry {
             // Keep looking, because a later message may be answered at any time.
             let soon = (now - self.last_sent) + MIN_PATIENCE;
             self.check = early.map_or(normal, |gap| gap.min(soon).min(normal));
+            self.in_flight &= self.age(now) < LONGEST_FLIGHT;
+            if self.in_flight {
+                self.check = self.check.min(LONGEST_FLIGHT);
+            }
             return Verdict::Wait;
         };
         self.count_send(budget, now);
@@ -188,7 +204,7 @@ impl Retry {
 
     fn count_send(&mut self, budget: Budget, now: Instant) {
         self.sends = self.sends.saturating_add(1);
-        self.last_sent = now;
+        (self.last_sent, self.in_flight) = (now, false);
         self.check = self.normal_gap(budget);
         if self.may_go_early(budget) {
             self.check = self.check.min(MIN_PATIENCE);
@@ -203,8 +219,8 @@ impl Retry {
     fn normal_gap(&self, budget: Budget) -> Span {
         let left = (self.first_sent + self.limit) - self.last_sent;
         if self.acknowledged {
-            // A peer that asks for hours must not be probed every millisecond.
-            left.min(budget.interval.max(MIN_PATIENCE))
+            // A peer that states a short interval and asks for a long wait must not get a flood.
+            left.min(budget.interval.max(self.limit / 256))
         } else {
             left / (budget.sends() + 1).saturating_sub(self.sends.into())
         }

@@ -6,10 +6,12 @@ mod common;
 
 use common::{at, ms};
 use proto::{
-    effects::Demand,
+    connection::{State, Terms},
+    effects::{Demand, Input},
+    message::Subject,
     peer::{self, ResponseTimes, Sample},
     retry::{Awaited, Budget, Retry, Verdict},
-    time::Span,
+    time::{Span, Timeout},
 };
 
 const BUDGET: Budget = Budget {
@@ -131,4 +133,40 @@ fn busy_peers_share_the_window_and_each_keeps_some() {
         [0, 1, 2, 4, 100, u32::MAX].map(peer::window),
         [128, 128, 128, 64, 4, 4]
     );
+}
+
+#[test]
+fn a_long_interval_does_not_hold_a_slot_for_long() {
+    let budget = Budget {
+        interval: ms(65_536),
+        retries: 0,
+    };
+    let mut retry = Retry::sent(Awaited::Dreq, budget, at(0));
+    assert_eq!(retry.deadline(), Some(at(5000)));
+    assert_eq!(retry.poll(budget, None, at(5000)), Verdict::Wait);
+    assert_eq!(
+        (Demand::of(Some(&retry)), retry.deadline()),
+        (Demand::None, Some(at(65_536)))
+    );
+}
+
+#[test]
+fn an_mra_buys_neither_hours_nor_a_flood() {
+    let terms = Terms {
+        budget: Budget {
+            interval: ms(1),
+            retries: 15,
+        },
+        timewait: Timeout::new(31).span(),
+        is_shared: false,
+    };
+    let mra = Input::Mra(Subject::REP, Timeout::new(31));
+    let sent = State::RepSent(Retry::sent(Awaited::Rep, terms.budget, at(0)));
+    let (mut state, mut now, mut sends) = (sent.step(mra, terms, at(0)).unwrap().0, at(0), 0);
+    while let Some(deadline) = state.deadline() {
+        now = deadline;
+        let (next, effects) = state.step(Input::Timer(None), terms, now).unwrap();
+        (state, sends) = (next, sends + u32::from(effects.send.is_some()));
+    }
+    assert_eq!((now, sends), (at(2 * 65_536), 255));
 }

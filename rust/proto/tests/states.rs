@@ -237,7 +237,10 @@ fn an_xrc_target_is_not_disconnected_by_destroy() {
         is_shared: true,
     };
     let step = State::Established(Alternate::Untouched).step(Input::Destroy, terms, at(0));
-    assert_eq!(step, Ok((State::Idle, Effects::default())));
+    let (left, effects) = step.unwrap();
+    assert_eq!((effects, left.is_live()), (Effects::default(), false));
+    let (_, effects) = left.step(Input::Received(Kind::Rtu), terms, at(1)).unwrap();
+    assert_eq!((effects.send, effects.duplicate), (None, true));
 }
 
 #[test]

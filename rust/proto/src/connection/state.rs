@@ -2,11 +2,12 @@
 
 //! The state table of a connection.
 
+use super::MAX_PEER_TIMEOUT;
 use crate::{
     effects::{Effects, Event, Input, Outgoing, Refusal},
     message::{Kind, Subject},
     retry::{Awaited, Budget, Retry, Verdict},
-    time::{Instant, Span},
+    time::{Instant, Span, Timeout},
     RejectReason,
 };
 
@@ -59,6 +60,8 @@ pub enum Ending {
     CrossedDreqs,
     /// A REJ, in either direction.
     Reject,
+    /// The destroy of a shared QP's id. The connection goes on, so a late RTU must draw no REJ.
+    Left,
 }
 
 /// What a step needs to know of the connection.
@@ -94,9 +97,10 @@ impl State {
             RejectReason::STALE_CONN => timewait(Ending::Reject),
             _ => Idle,
         };
-        let acknowledged = |mut retry: Retry, more: Span| {
+        let acknowledged = |mut retry: Retry, more: Timeout| {
             let effects = if retry.is_acknowledged() { Effects::DUPLICATE } else { Effects::RECEIVED };
-            retry.acknowledge(terms.budget, more + terms.timewait, now);
+            let longest = MAX_PEER_TIMEOUT.span();
+            retry.acknowledge(terms.budget, more.span().min(longest) + terms.timewait.min(longest), now);
             (retry, effects)
         };
         let dreq_rcvd = DreqRcvd { answer_by: Some(now + DREP_GRACE) };
@@ -109,7 +113,7 @@ impl State {
             (ReqSent(retry), Received(Rep)) => (RepRcvd { mra: false }, answered(retry)),
             (ReqSent(retry), Rej(reason)) => (refused(reason), answered(retry)),
             (ReqSent(retry), Mra(Subject::REQ, more)) => {
-                let (retry, effects) = acknowledged(retry, more.span());
+                let (retry, effects) = acknowledged(retry, more);
                 (ReqSent(retry), effects)
             }
             (ReqSent(_), Reject(reason)) => (Idle, rej(reason, Subject::OTHER, true)),
@@ -126,7 +130,7 @@ impl State {
             (RepSent(_), Received(Dreq)) => (dreq_rcvd, Effects::RECEIVED),
             (RepSent(retry), Rej(reason)) => (refused(reason), answered(retry)),
             (RepSent(retry), Mra(Subject::REP, more)) => {
-                let (retry, effects) = acknowledged(retry, more.span());
+                let (retry, effects) = acknowledged(retry, more);
                 (RepSent(retry), effects)
             }
             (RepSent(_), Reject(reason)) => (timewait(Ending::Reject), rej(reason, Subject::OTHER, true)),
@@ -142,7 +146,7 @@ impl State {
                 return self.step(Reject(RejectReason::CONSUMER_DEFINED), terms, now)
             }
 
-            (Established(_), Destroy) if terms.is_shared => (Idle, Effects::NONE),
+            (Established(_), Destroy) if terms.is_shared => (timewait(Ending::Left), Effects::NONE),
             (Established(_), Disconnect | Destroy) => (DreqSent(Retry::unsent(Awaited::Dreq)), Effects::NONE),
             (Established(_), Received(Dreq)) => (dreq_rcvd, Effects::RECEIVED),
             (Established(_), Received(Rep)) => (self, Effects::repeat(Outgoing::Rtu)),
