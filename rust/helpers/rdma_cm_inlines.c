@@ -5,7 +5,9 @@
 #include <linux/igmp.h>
 #include <linux/inetdevice.h>
 #include <linux/nsproxy.h>
+#include <net/arp.h>
 #include <net/ip_fib.h>
+#include <net/ndisc.h>
 #include <net/netns/generic.h>
 #include <net/route.h>
 #include <rdma/ib_addr.h>
@@ -153,6 +155,21 @@ HELPER(const struct fib_nh_common *, fib_lookup_nexthop, struct net *net, int oi
 	struct fib_result result;
 
 	return fib_lookup(net, &flow, &result, 0) ? NULL : FIB_RES_NHC(result);
+}
+
+HELPER(struct neighbour *, arp_lookup, struct net_device *dev, __be32 address)
+{
+	return __ipv4_neigh_lookup(dev, (__force u32)address);
+}
+
+HELPER(struct neighbour *, ndisc_lookup, struct net_device *dev, const struct in6_addr *address)
+{
+	return IS_ENABLED(CONFIG_IPV6) ? __ipv6_neigh_lookup(dev, address) : NULL;
+}
+
+HELPER(void, neigh_release, struct neighbour *neighbour)
+{
+	neigh_release(neighbour);
 }
 
 HELPER(void, neigh_ha_snapshot, u8 *address, const struct neighbour *neighbour)

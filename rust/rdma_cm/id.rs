@@ -66,6 +66,9 @@ pub(crate) struct Inner {
     groups: Option<KBox<multicast::Groups>>,
 }
 
+// Any more, and a connection's id would take a 2 KiB allocation in place of a 1 KiB one.
+kernel::static_assert!(size_of::<Inner>() <= 120);
+
 type Locked<'a> = rdma::cma::id::Locked<'a, Inner>;
 
 /// One endpoint: a listener, a connection, a SIDR exchange or a member of multicast groups.

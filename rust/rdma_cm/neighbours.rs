@@ -13,12 +13,29 @@ use kernel::{
         Arc,
     },
 };
+use proto::cma::Addr;
+use rdma::net::NetDevice;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct NextHop {
-    pub(crate) interface: u32,
-    pub(crate) ip: IpAddr,
-    pub(crate) mac: [u8; 6],
+    interface: u32,
+    ip: IpAddr,
+    mac: [u8; 6],
+}
+
+impl NextHop {
+    /// The next hop `ip` of a connection to `peer` that sends to `mac`.
+    ///
+    /// A route with several gateways, or a redirect, can make `ip` the wrong guess. Watching it
+    /// would then end a healthy connection, so there is none.
+    pub(crate) fn new(netdev: &NetDevice, ip: IpAddr, peer: &Addr, mac: [u8; 6]) -> Option<Self> {
+        let certain = peer.ip() == Some(ip) || netdev.neighbour_mac(ip) == Some(mac);
+        (certain && mac != [0; 6]).then(|| Self {
+            interface: netdev.index(),
+            ip,
+            mac,
+        })
+    }
 }
 
 /// What the connections through one next hop share.

@@ -70,8 +70,8 @@ pub unsafe fn from_c(raw: *const bindings::sockaddr) -> Result<Option<Addr>> {
         return Ok(None);
     }
     // SAFETY: Every address starts with its family.
-    Ok(Some(
-        match u32::from(unsafe { raw.cast::<u16>().read_unaligned() }) {
+    let family = unsafe { raw.cast::<u16>().read_unaligned() };
+Ok(Some(match u32::from(family) {
             bindings::AF_UNSPEC => return Ok(None),
             bindings::AF_INET => {
                 // SAFETY: The family implies the type.

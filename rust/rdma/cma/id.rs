@@ -114,8 +114,8 @@ pub enum Nesting {
 /// # Invariants
 ///
 /// - `raw` has its locks, work item and restrack entry initialised, and holds its namespace.
-/// - Its path and service pointers are null or allocations of its own, and its GID entry is null
-///   or a reference of its own.
+/// - Its path and service pointers are null, the embedded path or allocations of its own, and its
+///   GID entry is null or a reference of its own.
 /// - Fields are written only under `data`, save `qp` and those that consumers write.
 #[pin_data(PinnedDrop)]
 #[repr(C)]
@@ -353,7 +353,9 @@ impl<T> PinnedDrop for CmId<T> {
                 route.path_rec_inbound,
                 route.path_rec_outbound,
             ] {
-                kernel::bindings::kfree(path.cast());
+                if path != locked::embedded_path(raw) {
+                    kernel::bindings::kfree(path.cast());
+                }
             }
             kernel::bindings::kfree(route.service_recs.cast());
             bindings::put_net(route.addr.dev_addr.net);

@@ -141,8 +141,8 @@ impl<'a> Blueprint<'a> {
         self.attributes.port_num = port;
         // SAFETY: By the invariant.
         let raw =
-            from_err_ptr(unsafe { bindings::ib_create_qp(self.domain.get(), self.attributes) })?;
-        NonNull::new(raw.cast()).map(OwnedQp).ok_or(EINVAL)
+            unsafe { bindings::ib_create_qp(self.domain.get(), self.attributes) };
+NonNull::new(from_err_ptr(raw)?.cast()).map(OwnedQp).ok_or(EINVAL)
     }
 }
 

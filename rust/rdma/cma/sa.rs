@@ -190,6 +190,7 @@ unsafe extern "C" fn answer<T: Answer<R>, R>(
 }
 
 /// Names a query that has not been answered. The answer comes even if this is dropped.
+#[repr(C, packed(4))]
 pub struct Query {
     id: c_int,
     address: usize,

@@ -192,6 +192,22 @@ impl NetDevice {
         }
     }
 
+    /// The MAC address that the neighbour table has for `ip` on this device.
+    pub fn neighbour_mac(&self, ip: IpAddr) -> Option<[u8; 6]> {
+        let mut address = [0; bindings::MAX_ADDR_LEN as usize];
+        // SAFETY: Each key has its table's size. The lookup gives a reference, which is released
+        // last, and no link address is longer than the buffer.
+        unsafe {
+            let neighbour = match ip {
+                IpAddr::V4(ip) => bindings::arp_lookup(self.as_raw(), ip.to_bits().to_be()),
+                IpAddr::V6(ip) => bindings::ndisc_lookup(self.as_raw(), &super::ipv6_to_c(ip)),
+            };
+            bindings::neigh_ha_snapshot(address.as_mut_ptr(), NonNull::new(neighbour)?.as_ptr());
+            bindings::neigh_release(neighbour);
+        }
+        address.first_chunk().copied()
+    }
+
     /// The neighbour that takes packets from `local` to `peer`, if they leave by this device.
     pub fn next_hop(&self, net: &Net, local: IpAddr, peer: IpAddr) -> Option<IpAddr> {
         match (local, peer) {

@@ -311,12 +311,8 @@ impl<'a> Arrival<'a> {
             if let (Some(ip), path::Link::RoceV1 { dmac } | path::Link::RoceV2 { dmac }) =
                 (&self.ip, rdma::path::from_c(path).link)
             {
-                let hop = NextHop {
-                    interface: link.interface,
-                    ip: ip.next_hop,
-                    mac: dmac,
-                };
-                inner.next_hop = Some(Watch::new(&id.namespace, hop)?);
+                let hop = NextHop::new(&ip.netdev, ip.next_hop, &ip.peer, dmac);
+                inner.next_hop = hop.map(|hop| Watch::new(&id.namespace, hop)).transpose()?;
             }
         }
         id.settle(inner, [&own, &peer], &link, choice)?;

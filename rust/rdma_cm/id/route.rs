@@ -163,11 +163,7 @@ impl Id {
                 true => netdev.next_hop(self.shared.net(), own, peer),
                 false => Some(peer),
             });
-        let hop = ip.map(|ip| NextHop {
-            interface: link.interface,
-            ip,
-            mac: link.destination_mac(),
-        });
+        let hop = ip.and_then(|ip| NextHop::new(netdev, ip, &destination, link.destination_mac()));
         inner.next_hop = hop
             .map(|hop| Watch::new(&self.namespace, hop))
             .transpose()?;

@@ -13,6 +13,7 @@ use crate::{
     Device, GidAttr,
 };
 use core::{
+    mem::offset_of,
     ops::{Deref, DerefMut},
     ptr,
 };
@@ -78,6 +79,15 @@ pub(super) unsafe fn detach(raw: *mut bindings::rdma_id_private) {
     }
 }
 
+/// Room for one path, in the list links that only the C module would use.
+pub(super) fn embedded_path(raw: *mut bindings::rdma_id_private) -> *mut PathRecord {
+    const START: usize = offset_of!(bindings::rdma_id_private, bind_list);
+    kernel::static_assert!(
+        START + size_of::<PathRecord>() <= offset_of!(bindings::rdma_id_private, state)
+    );
+    raw.wrapping_byte_add(START).cast()
+}
+
 /// Copies `values` to an allocation that `kfree` can release.
 fn duplicate<R: Copy>(values: &[R]) -> Result<*mut R> {
     let mut copy = KVec::with_capacity(values.len(), GFP_KERNEL)?;
@@ -91,7 +101,7 @@ fn duplicate<R: Copy>(values: &[R]) -> Result<*mut R> {
 
 /// # Safety
 ///
-/// `field` must be writable, and null or an allocation of at least one record.
+/// `field` must be writable, and null or a pointer to at least one record.
 unsafe fn store_path(field: *mut *mut PathRecord, path: &PathRecord) -> Result {
     // SAFETY: As the caller promises.
     unsafe {
@@ -286,6 +296,10 @@ impl<T> Locked<'_, T> {
         // SAFETY: By `CmId`'s invariant the field is null or the id's own, and the lock is held.
         unsafe {
             match alternate {
+                None if (*route).path_rec.is_null() => {
+                    embedded_path(self.raw()).write(*primary);
+                    (*route).path_rec = embedded_path(self.raw());
+                }
                 None => store_path(&raw mut (*route).path_rec, primary)?,
                 Some(_) if !(*route).path_rec.is_null() => return Err(EEXIST),
                 Some(alternate) => (*route).path_rec = duplicate(&[*primary, *alternate])?,
