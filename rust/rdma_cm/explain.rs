@@ -106,7 +106,7 @@ impl Cause {
             Self::BadHeader => Count::BadHeader,
             Self::NoRouteBack => Count::NoRouteBack,
             Self::Application => Count::Application,
-            Self::BacklogFull => Count::BacklogFull,
+
             Self::Other(ENOMEM) => Count::NoMemory,
             _ => Count::Unusable,
         }

@@ -25,7 +25,7 @@ use crate::{
     ports::Lease,
     select::{Choice, Eligible},
 };
-use core::num::NonZeroI32;
+
 use kernel::{prelude::*, sync::Arc};
 use proto::{cma::QKeySlot, time::Instant};
 use rdma::{
@@ -55,6 +55,7 @@ pub(crate) struct Inner {
     pending: events::Pending,
     /// It was made for a request.
     passive: bool,
+
     /// The place in `Namespace::ids`.
     number: u32,
     /// Only a datagram id has one.
@@ -171,6 +172,7 @@ impl Id {
             options: Default::default(),
             pending: Default::default(),
             passive: false,
+
             number: 0,
             qkey: (qp_type == bindings::IB_QPT_UD).then(QKeySlot::default),
             lease: None,
@@ -218,31 +220,17 @@ impl Id {
     }
 
     fn destroy_under(self: &Arc<Self>, handler: HandlerGuard<'_>) {
-        if let Some(doomed) = self.doom(handler, None) {
+        if let Some(doomed) = self.doom(handler) {
             doomed.finish();
         }
     }
 
-    /// Ends the id's events, unless another thread has. `answer` is the handler's, if that asked.
-    fn doom(
-        self: &Arc<Self>,
-        _handler: HandlerGuard<'_>,
-        answer: Option<NonZeroI32>,
-    ) -> Option<Doomed<'_>> {
+    /// Ends the id's events, unless another thread has.
+    fn doom(self: &Arc<Self>, _handler: HandlerGuard<'_>) -> Option<Doomed<'_>> {
         let mut inner = self.shared.lock();
         match inner.state {
             State::Destroyed => return None,
-            State::Connection(Phase::Offered) => {
-                let full = answer.map(NonZeroI32::get) == Some(ENOMEM.to_errno());
-                self.note_refusal(
-                    &inner,
-                    if full {
-                        Cause::BacklogFull
-                    } else {
-                        Cause::Application
-                    },
-                );
-            }
+            State::Connection(Phase::Offered) => self.note_refusal(&inner, Cause::Application),
             _ => {}
         }
         trace::id_destroy(self.shared.traced());
@@ -266,7 +254,7 @@ impl Id {
         if !attached || matches!(inner.state, State::Destroyed) {
             return;
         }
-        if matches!(inner.state, State::Listening(Listener::Hidden(_))) {
+        if matches!(inner.state, State::Listening(Listener::Hidden(..))) {
             drop(inner);
             return self.destroy_under(handler);
         }

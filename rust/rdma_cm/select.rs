@@ -95,14 +95,18 @@ impl Eligible<'_> {
         if !self.includes(port.device()) || port.is_ib() != local.link.is_infiniband() {
             return None;
         }
+        if port.is_iwarp() {
+            // The GID's value means nothing here. siw makes one up for a tunnel, and has none on lo.
+            let entry = GidAttr::at(port, 0).ok();
+            let own = entry
+                .as_deref()
+                .map_or_else(|| NetDevice::of_port(port), NetDevice::of_gid)?;
+            return (own.is_in(self.net) && own.shares_wire_with(local.netdev?))
+                .then(|| Choice::new(adapter, port, entry));
+        }
         let gid = if port.is_ib() {
             port.find_gid(local.link.source_gid(), bindings::IB_GID_TYPE_IB, None)
                 .ok()?
-        } else if port.is_iwarp() {
-            // The GID's value means nothing here, and a tunnel has no MAC address to make one from.
-            let (entry, netdev) = (GidAttr::at(port, 0).ok()?, local.netdev?);
-            let own = NetDevice::of_gid(&entry)?;
-            (own.is_in(self.net) && own.shares_wire_with(netdev)).then_some(entry)?
         } else {
             let kind = adapter.settings(port).ok()?.gid_type();
             port.find_gid(local.address.gid(), kind, Some(local.netdev?))

@@ -71,38 +71,36 @@ pub unsafe fn from_c(raw: *const bindings::sockaddr) -> Result<Option<Addr>> {
     }
     // SAFETY: Every address starts with its family.
     let family = unsafe { raw.cast::<u16>().read_unaligned() };
-Ok(Some(match u32::from(family) {
-            bindings::AF_UNSPEC => return Ok(None),
-            bindings::AF_INET => {
-                // SAFETY: The family implies the type.
-                let v4 = unsafe { raw.cast::<bindings::sockaddr_in>().read_unaligned() };
-                Addr::Ip((v4.sin_addr.s_addr.to_ne_bytes(), u16::from_be(v4.sin_port)).into())
-            }
-            bindings::AF_INET6 => {
-                // SAFETY: The family implies the type.
-                let v6 = unsafe { raw.cast::<bindings::sockaddr_in6>().read_unaligned() };
-                let (port, flow) = (u16::from_be(v6.sin6_port), u32::from_be(v6.sin6_flowinfo));
-                Addr::Ip(
-                    SocketAddrV6::new(ipv6_from_c(v6.sin6_addr), port, flow, v6.sin6_scope_id)
-                        .into(),
-                )
-            }
-            bindings::AF_IB => {
-                // SAFETY: The family implies the type.
-                let ib = unsafe { raw.cast::<bindings::sockaddr_ib>().read_unaligned() };
-                Addr::Ib(IbAddr {
-                    // SAFETY: Every member of the union is the same 16 bytes.
-                    gid: unsafe { ib.sib_addr.ib_u.uib_addr8 },
-                    pkey: u16::from_be(ib.sib_pkey),
-                    flow_info: u32::from_be(ib.sib_flowinfo),
-                    service: u64::from_be(ib.sib_sid),
-                    service_mask: u64::from_be(ib.sib_sid_mask),
-                    scope: ib.sib_scope_id,
-                })
-            }
-            _ => return Err(EAFNOSUPPORT),
-        },
-    ))
+    Ok(Some(match u32::from(family) {
+        bindings::AF_UNSPEC => return Ok(None),
+        bindings::AF_INET => {
+            // SAFETY: The family implies the type.
+            let v4 = unsafe { raw.cast::<bindings::sockaddr_in>().read_unaligned() };
+            Addr::Ip((v4.sin_addr.s_addr.to_ne_bytes(), u16::from_be(v4.sin_port)).into())
+        }
+        bindings::AF_INET6 => {
+            // SAFETY: The family implies the type.
+            let v6 = unsafe { raw.cast::<bindings::sockaddr_in6>().read_unaligned() };
+            let (port, flow) = (u16::from_be(v6.sin6_port), u32::from_be(v6.sin6_flowinfo));
+            Addr::Ip(
+                SocketAddrV6::new(ipv6_from_c(v6.sin6_addr), port, flow, v6.sin6_scope_id).into(),
+            )
+        }
+        bindings::AF_IB => {
+            // SAFETY: The family implies the type.
+            let ib = unsafe { raw.cast::<bindings::sockaddr_ib>().read_unaligned() };
+            Addr::Ib(IbAddr {
+                // SAFETY: Every member of the union is the same 16 bytes.
+                gid: unsafe { ib.sib_addr.ib_u.uib_addr8 },
+                pkey: u16::from_be(ib.sib_pkey),
+                flow_info: u32::from_be(ib.sib_flowinfo),
+                service: u64::from_be(ib.sib_sid),
+                service_mask: u64::from_be(ib.sib_sid_mask),
+                scope: ib.sib_scope_id,
+            })
+        }
+        _ => return Err(EAFNOSUPPORT),
+    }))
 }
 
 /// The address in a `sockaddr_storage`, if it has one.

@@ -140,9 +140,10 @@ impl<'a> Blueprint<'a> {
     pub fn create(&mut self, port: u32) -> Result<OwnedQp> {
         self.attributes.port_num = port;
         // SAFETY: By the invariant.
-        let raw =
-            unsafe { bindings::ib_create_qp(self.domain.get(), self.attributes) };
-NonNull::new(from_err_ptr(raw)?.cast()).map(OwnedQp).ok_or(EINVAL)
+        let raw = unsafe { bindings::ib_create_qp(self.domain.get(), self.attributes) };
+        NonNull::new(from_err_ptr(raw)?.cast())
+            .map(OwnedQp)
+            .ok_or(EINVAL)
     }
 }
 

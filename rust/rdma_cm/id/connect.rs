@@ -140,7 +140,7 @@ impl Id {
         let Err(code) = answer else {
             return Ok(());
         };
-        let Some(mut doomed) = self.doom(handler, Some(code)) else {
+        let Some(mut doomed) = self.doom(handler) else {
             return Ok(());
         };
         let handed_back = match doomed.transport.take() {

@@ -42,7 +42,7 @@ impl Id {
                 .prepend(params.data, &mut buffer)
                 .ok_or(EINVAL)?
             }
-            _ => params.data,
+            _ => IpHeader::disguise(params.data, &mut buffer).ok_or(EINVAL)?,
         };
         let service = port::service_id(self.shared.space(), &destination);
         let settings = attachment.settings()?;

@@ -148,7 +148,7 @@ impl iw::Handler for Id {
         };
         inner.show_iw(Some(&transport));
         inner.transport = Some(Transport::Iw(transport));
-        let answer = id.offer(inner, &handler, &event.params);
+        let answer = id.offer(listener, inner, &handler, &event.params);
         drop(listening);
         id.obey(handler, answer)
     }

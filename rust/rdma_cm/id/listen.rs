@@ -4,7 +4,7 @@
 
 use super::{
     bind, enter,
-    state::{Listener, Wildcard},
+    state::{Backlog, Listener, Wildcard},
     Id, Locked, State, Transport,
 };
 use crate::{
@@ -55,7 +55,7 @@ impl Id {
                 },
                 GFP_KERNEL,
             )?),
-            false => Listener::Bound,
+            false => Listener::Bound(Backlog::Open),
         };
         // A request must have one listener, so the address can no longer be shared.
         let claim = port::Claim {
@@ -190,7 +190,10 @@ impl Id {
             inner.show_tos(options.tos.unwrap_or(0));
             inner.set_source(&source);
             inner.set_destination(&Addr::wildcard(source.family()));
-            enter(&mut inner, State::Listening(Listener::Hidden(self.clone())));
+            enter(
+                &mut inner,
+                State::Listening(Listener::Hidden(self.clone(), Backlog::Open)),
+            );
             hidden.attach(
                 &mut inner,
                 Choice {
@@ -222,7 +225,7 @@ impl Id {
     /// Winds up the state of an id that has left it. No lock of the id may be held.
     pub(super) fn stop_listening(self: &Arc<Self>, listener: Listener) {
         match listener {
-            Listener::Bound => {}
+            Listener::Bound(_) => {}
             Listener::Wildcard(wildcard) => {
                 manager().wildcards.lock().remove(&self.key());
                 wildcard
@@ -230,7 +233,7 @@ impl Id {
                     .iter()
                     .for_each(|(_, hidden)| hidden.destroy_hidden());
             }
-            Listener::Hidden(parent) => {
+            Listener::Hidden(parent, _) => {
                 if let Some(wildcard) = wildcard(&mut parent.shared.lock()) {
                     wildcard
                         .hidden

@@ -2,10 +2,14 @@
 
 //! A request's way from a transport to a consumer.
 
-use super::{enter, state::Listener, Id, Locked, Phase, State, Transport};
+use super::{
+    enter,
+    state::{Backlog, Listener},
+    Id, Locked, Phase, State, Transport,
+};
 use crate::{
     adapter::Adapter,
-    explain::{self, endpoint, Cause, Fault, Outcome},
+    explain::{self, endpoint, Cause, Count, Fault, Outcome},
     namespace::Namespace,
     neighbours::{NextHop, Watch},
     select::{Choice, Local},
@@ -78,7 +82,7 @@ impl Id {
     ) -> Outcome<Child> {
         let inner = self.shared.lock();
         let consumer = match &inner.state {
-            State::Listening(Listener::Hidden(parent)) => parent.shared.consumer(),
+            State::Listening(Listener::Hidden(parent, _)) => parent.shared.consumer(),
             State::Listening(_) => self.shared.consumer(),
             _ => return Err(Cause::NoListener.with(ECONNABORTED)),
         };
@@ -119,13 +123,29 @@ impl Id {
     /// Presents a child, whose transport is in place, to the consumer.
     pub(super) fn offer(
         &self,
+        listener: &Id,
         mut inner: Locked<'_>,
         handler: &HandlerGuard<'_>,
         params: &Params<'_>,
     ) -> Result<(), NonZeroI32> {
         enter(&mut inner, State::Connection(Phase::Offered));
         drop(inner);
-        handler.deliver(Event::new(bindings::RDMA_CM_EVENT_CONNECT_REQUEST, 0).with_params(params))
+        let event = Event::new(bindings::RDMA_CM_EVENT_CONNECT_REQUEST, 0).with_params(params);
+        let answer = handler.deliver(event);
+
+        let full = answer.is_err_and(|code| code.get() == ENOMEM.to_errno());
+        let backlog = if full { Backlog::Full } else { Backlog::Open };
+        let is_news = listener.shared.lock().state.update_backlog(backlog);
+        if full {
+            let mut inner = self.shared.lock();
+            inner.state.advance(Phase::Failed);
+            Count::BacklogFull.add();
+            // These requests come again and again, and must not push all else out of the records.
+            if is_news {
+                self.note_failure(&inner, Cause::BacklogFull);
+            }
+        }
+        answer
     }
 }
 
@@ -378,6 +398,7 @@ pub(super) fn receive(
     inner.show_ib(&transport);
     inner.transport = Some(Transport::Ib(transport));
     let answer = id.offer(
+        &listener,
         inner,
         &handler,
         &Params {

@@ -165,9 +165,9 @@ impl Id {
         }))?;
         if inner.attachment.is_none() {
             let choice = self.port_for(inner, &source, &link)?;
-            self.attach(inner, choice)?;
             inner.set_source(&source);
             bind::restate(inner);
+            self.attach(inner, choice)?;
         }
         inner.set_link(&link);
         Ok(())

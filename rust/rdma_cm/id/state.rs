@@ -52,11 +52,18 @@ pub(super) enum Progress {
 
 pub(super) enum Listener {
     /// On the device that has its address.
-    Bound,
+    Bound(Backlog),
     /// On every device, through a hidden listener on each.
     Wildcard(KBox<Wildcard>),
     /// On one device, for this wildcard listener.
-    Hidden(Arc<Id>),
+    Hidden(Arc<Id>, Backlog),
+}
+
+/// What the consumer's answer to the last request showed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Backlog {
+    Open,
+    Full,
 }
 
 pub(super) struct Wildcard {
@@ -158,6 +165,16 @@ impl State {
             Self::Disconnected => "disconnected",
             Self::Removed => "device_removed",
             Self::Destroyed => "destroying",
+        }
+    }
+
+    /// Notes the state of a listener's backlog, and returns whether that is news.
+    pub(super) fn update_backlog(&mut self, now: Backlog) -> bool {
+        match self {
+            Self::Listening(Listener::Bound(backlog) | Listener::Hidden(_, backlog)) => {
+                core::mem::replace(backlog, now) != now
+            }
+            _ => false,
         }
     }
 

@@ -57,6 +57,18 @@ impl IpHeader {
         Ok((header, rest))
     }
 
+    /// Copies a native request's `data` into `buffer`, if it fits, with the first byte zeroed.
+    ///
+    /// A server reads the header version before it knows that the request is a native one.
+    pub fn disguise<'a>(data: &[u8], buffer: &'a mut [u8]) -> Option<&'a [u8]> {
+        let used = buffer.get_mut(..data.len())?;
+        used.copy_from_slice(data);
+        if let Some(version) = used.first_mut() {
+            *version = 0;
+        }
+        Some(used)
+    }
+
     /// Writes the header and then `data` into `buffer`, and returns the part used, if they fit.
     pub fn prepend<'a>(&self, data: &[u8], buffer: &'a mut [u8]) -> Option<&'a [u8]> {
         let field = |ip| match ip {
@@ -120,6 +132,12 @@ mod tests {
         let header = header("10.0.0.1:1", "10.0.0.2");
         assert!(header.prepend(&[0; 56], &mut [0; 92]).is_some());
         assert!(header.prepend(&[0; 57], &mut [0; 92]).is_none());
+    }
+
+    #[test]
+    fn native_data_gives_up_its_first_byte() {
+        assert_eq!(IpHeader::disguise(&[1, 2], &mut [9; 92]), Some(&[0, 2][..]));
+        assert_eq!(IpHeader::disguise(&[0; 93], &mut [9; 92]), None);
     }
 
     #[test]
