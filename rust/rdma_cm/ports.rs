@@ -4,7 +4,7 @@
 
 use crate::{id::Id, namespace::Namespace};
 use core::{iter::successors, ops::RangeInclusive};
-use kernel::{prelude::*, sync::Arc};
+use kernel::{prelude::*, sync::Arc, task::Pid};
 use proto::cma::{
     listen::{self, Miss, Place},
     port::{self, Claim, Clash, Unusable},
@@ -16,8 +16,8 @@ struct Holder {
     claim: Claim,
     /// The id's number in its namespace.
     id: u32,
-    /// It lets a successor bind.
-    yielding: bool,
+    /// The thread that may bind a successor to the same address, or zero.
+    yields_to: Pid,
     next: Chain,
 }
 
@@ -80,8 +80,8 @@ impl Space {
     }
 
     fn check(&self, port: u16, id: u32, claim: &Claim) -> Result {
-        let mut others =
-            Self::holders(&self.pages, port).filter(|holder| holder.id != id && !holder.yielding);
+        let mut others = Self::holders(&self.pages, port)
+            .filter(|holder| holder.id != id && holder.yields_to != current!().pid());
         match others.find_map(|holder| claim.clash(&holder.claim)) {
             None => Ok(()),
             Some(Clash::Wildcard) => Err(EADDRNOTAVAIL),
@@ -141,7 +141,7 @@ impl Space {
             Holder {
                 claim,
                 id,
-                yielding: false,
+                yields_to: 0,
                 next: None,
             },
             GFP_KERNEL,
@@ -273,10 +273,10 @@ impl Lease {
         Ok(())
     }
 
-    /// Says whether another id may bind the same address, to take over from this one.
+    /// Says whether this thread may bind another id to the same address, to take over.
     pub(crate) fn set_yielding(&self, yielding: bool) {
         self.change(&mut self.namespace.ports.lock(), |holder| {
-            holder.yielding = yielding
+            holder.yields_to = if yielding { current!().pid() } else { 0 }
         });
     }
 }

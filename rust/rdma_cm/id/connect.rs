@@ -63,10 +63,11 @@ impl Id {
         }
         let ours = self.with_local_qp(&mut inner, params, ece);
         let (iwarp, datagram) = (inner.iw(), inner.qkey.is_some());
+        let offered = inner.state.phase() == Some(Phase::Offered);
         drop(inner);
         let outcome: Outcome = match (iwarp, params) {
-            (Some(transport), Some(_)) => self.accept_iwarp(&transport, &ours),
-            (Some(_), None) => Err(EINVAL.into()),
+            (Some(transport), Some(_)) if offered => self.accept_iwarp(&transport, &ours),
+            (Some(_), _) => Err(EINVAL.into()),
             (None, _) if datagram => self.send_sidr_reply(&ours),
             (None, Some(_)) => self.send_reply(&ours),
             (None, None) => self.confirm_reply(),
@@ -92,14 +93,19 @@ impl Id {
     fn refuse(&self, reason: u32, data: &[u8]) -> Result<Locked<'_>> {
         let mut inner = self.shared.lock();
         if let Some(transport) = inner.iw() {
+            // Out of turn, iw_cm forgets that a connect is under way, and later meets a BUG().
+            if inner.state.phase() != Some(Phase::Offered) {
+                return Err(EINVAL);
+            }
+            inner.state.advance(Phase::Failed);
             drop(inner);
             transport.reject(data)?;
             drop(transport);
             inner = self.shared.lock();
         } else {
             self.send_reject(&inner, reason, data)?;
+            inner.state.advance(Phase::Failed);
         }
-        inner.state.advance(Phase::Failed);
         Ok(inner)
     }
 
@@ -120,6 +126,7 @@ impl Id {
         if inner.transport.is_none() {
             return Err(EINVAL);
         }
+        inner.next_hop = None;
         let mut flushed = Ok(());
         if self.shared.has_qp() {
             drop(inner);

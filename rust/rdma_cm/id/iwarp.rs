@@ -72,16 +72,22 @@ impl Id {
 
     pub(super) fn accept_iwarp(&self, transport: &iw::CmId<Self>, params: &Params<'_>) -> Outcome {
         self.make_qp_ready(Some(params), false)?;
-        transport.accept(params)?;
-        self.shared
-            .lock()
-            .state
-            .advance(Phase::Accepted(rdma::clock::now()));
-        Ok(())
+        // From here on a concurrent reject must stay away from iw_cm.
+        let swap = |from, to| {
+            let mut inner = self.shared.lock();
+            (inner.state.phase() == Some(from))
+                .then(|| inner.state.advance(to))
+                .ok_or(EINVAL)
+        };
+        let accepted = Phase::Accepted(rdma::clock::now());
+        swap(Phase::Offered, accepted)?;
+        Ok(transport
+            .accept(params)
+            .or_else(|error| swap(accepted, Phase::Offered).and(Err(error)))?)
     }
 }
 
-/// Puts the child on the port that serves its address, which is nearly always the listener's.
+/// Puts the child on the port that serves its address, which must be on the listener's device.
 fn furnish(child: &Child, inner: &mut Locked<'_>, ends: Option<(Addr, Addr)>) -> Outcome {
     let (id, (own, peer)) = (&child.id, ends.ok_or(EAFNOSUPPORT)?);
     let link = Link::of_address(id.shared.net(), &own)
@@ -92,14 +98,13 @@ fn furnish(child: &Child, inner: &mut Locked<'_>, ends: Option<(Addr, Addr)>) ->
         link: &link,
         netdev: netdev.as_deref(),
     };
-    let mut eligible = id.eligible(inner);
-    eligible.node_type = bindings::RDMA_NODE_RNIC as u8;
+    let eligible = id.eligible(inner);
     let near = child
         .adapter
         .device
         .ports()
         .find_map(|port| eligible.try_port(&child.adapter, port, &local));
-    let choice = near.map_or_else(|| eligible.port_for(&id.namespace, &own, &link), Ok)?;
+    let choice = near.ok_or(Cause::OtherDevice.with(ENODEV))?;
     Ok(id.settle(inner, [&own, &peer], &link, choice)?)
 }
 

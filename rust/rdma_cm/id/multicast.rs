@@ -40,7 +40,8 @@ enum Hold {
 
 struct Group {
     address: Addr,
-    context: usize,
+    /// The consumer's, for as long as it may be used.
+    context: Option<usize>,
     /// What the consumer has yet to hear.
     news: Option<Result<GroupRecord>>,
     _hold: Hold,
@@ -67,7 +68,7 @@ pub(super) struct Groups {
     /// No earlier group has news.
     first_news: u64,
     /// The group whose event is in the handler, and the thread that runs it.
-    delivering: Option<(u64, Pid)>,
+    delivering: Option<(Addr, Pid)>,
 }
 
 impl Groups {
@@ -77,11 +78,11 @@ impl Groups {
         loop {
             let (&serial, group) = cursor.current_mut();
             self.first_news = serial + 1;
-            if let Some(record) = group.news.take() {
-                self.delivering = Some((serial, current!().pid()));
+            if let Some((record, context)) = group.news.take().zip(group.context) {
+                self.delivering = Some((group.address, current!().pid()));
                 return Some(News {
                     address: group.address,
-                    context: group.context,
+                    context,
                     record,
                 });
             }
@@ -166,7 +167,7 @@ impl Id {
                 serial,
                 Group {
                     address,
-                    context,
+                    context: Some(context),
                     news,
                     _hold: hold,
                 },
@@ -262,17 +263,17 @@ impl Id {
         let Some(groups) = &mut inner.groups else {
             return;
         };
-        let Some((&serial, _)) = groups
-            .by_serial
-            .iter()
-            .find(|(_, group)| group.address == *address)
-        else {
-            return;
-        };
-        let group = groups.by_serial.remove(&serial);
+        let mut newest = None;
+        for (&serial, group) in groups.by_serial.iter_mut() {
+            if group.address == *address {
+                // The address does not say which of two joins has ended, nor whose context is gone.
+                (group.context, newest) = (None, Some(serial));
+            }
+        }
+        let group = newest.and_then(|serial| groups.by_serial.remove(&serial));
         let in_handler = groups
             .delivering
-            .is_some_and(|(which, thread)| which == serial && thread != current!().pid());
+            .is_some_and(|(which, thread)| which == *address && thread != current!().pid());
         drop(inner);
         drop(group);
         if in_handler {
