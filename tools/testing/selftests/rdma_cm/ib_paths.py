@@ -165,8 +165,8 @@ HEADER_LABEL = {"flow_label": 0x11111, "traffic_class": 0x20}
 PATH_LABEL = {"flow_label": 0x22222, "traffic_class": 0x40}
 
 
-def inject_with_two_labels():
-    request = far_request(hop_limit=8, subnet_local=0, **PATH_LABEL)
+def inject_with_two_labels(**changes):
+    request = far_request(hop_limit=8, subnet_local=0, **PATH_LABEL | changes)
     inject(REQ, request, FAR_LID, sgid=FAR_GID, hop_limit=8, **HEADER_LABEL)
 
 
@@ -205,8 +205,9 @@ def a_path_to_a_foreign_gid_is_rejected(cm):
     yield rej
 
     alternate = {"alt_local_lid": FAR_LID, "alt_remote_lid": 9, "alt_subnet_local": 1}
-    inject(REQ, far_request(alt_local_gid=FAR_GID, alt_remote_gid=FAR_GID, **alternate), FAR_LID)
+    inject_with_two_labels(alt_local_gid=FAR_GID, alt_remote_gid=FAR_GID, **alternate)
     rej = wire.take(REJ)
+    has(rej, **PATH_LABEL)
     has(rej.body, reason=REJ_INVALID_ALT_GID)
     listener.expect_nothing()
     yield rej
@@ -297,8 +298,7 @@ def messages_follow_a_migration(cm):
         yield end.query()
         yield end.init_qp_attr(QpState.RTR)
     client.send_dreq()
-    dreq = wire.take(DREQ, adapter=CLIENT.adapter)
-    has(dreq, dlid=SERVER.lid + 1, slid=CLIENT.lid + 1, sl=5)
+    dreq = wire.take(DREQ, dlid=SERVER.lid + 1, slid=CLIENT.lid + 1, sl=5)
     server.expect(IbEvent.DREQ_RECEIVED)
     server.send_drep()
     client.expect(IbEvent.DREP_RECEIVED)
