@@ -18,6 +18,11 @@ def _words(values: dict[str, object]) -> str:
     return " ".join(f"{name}={text.lower()}" for name, text in texts.items())
 
 
+def load_module() -> None:
+    if not os.path.exists(DEVICE):
+        subprocess.run(["load-test-module", "cm_load"], check=True)
+
+
 class Job:
     """Closing it destroys its ids."""
 
@@ -27,8 +32,7 @@ class Job:
         self.write(_words({"ids": ids, "port": PORT} | settings))
 
     def open(self) -> None:
-        if not os.path.exists(DEVICE):
-            subprocess.run(["load-test-module", "cm_load"], check=True)
+        load_module()
         self.file = os.open(DEVICE, os.O_RDWR)
 
     def write(self, text: str) -> None:
