@@ -53,34 +53,21 @@ for driver in rxe siw; do
 	remove_hosts
 done
 
-# libibverbs reads sysfs, which `ip netns exec` mounts afresh for the namespace.
-exclusive_rping() { ip netns exec "$1" bounded rping -a "$SERVER_IP" -C 3 -V "${@:2}"; }
-
-# The client has a device, but the one on its route belongs to the first namespace.
+# The client gets a device of its own, but not the one on its route. libibverbs reads
+# sysfs, which `ip netns exec` mounts afresh for the namespace.
 cannot_use_a_hidden_device() {
 	ip -n client link add unrelated up type dummy
-	add_device client siw siw_unrelated unrelated
-	rdma dev set siw_unrelated netns client
-	expect_match "$(fails exclusive_rping client -c 2>&1)" 'ADDR_ERROR, error -19'
+	add_device client rxe rxe_unrelated unrelated
+	rdma dev set rxe_unrelated netns client
+	expect_match "$(fails ip netns exec client bounded rping -c -a "$SERVER_IP" 2>&1)" 'ADDR_ERROR, error -19'
 }
 
-connects_between_exclusive_devices() {
-	rdma dev set siw_server netns server
-	rdma dev set siw_client netns client
-	expect_equal "$(rdma dev show)" ''
-	exclusive_rping server -s &
-	wait_for tcp_is_listening server 7174
-	expect_match "$(exclusive_rping client -c -v)" 'rdma-ping-2'
-	wait $!
-}
-
-# The mode cannot change until the old namespaces are gone. An rxe device cannot
-# make its QP1 again after a move, so only siw moves.
+# A connection cannot cross namespaces here: siw devices do not move, and a moved rxe device
+# has no QP1. The mode cannot change until the old namespaces are gone.
 wait_for rdma system set netns exclusive 2>/dev/null
 one_host rxe
-check "exclusive mode, rxe: rping in the first namespace" rping_to "$SERVER_IP"
+check "exclusive mode: rping in the devices' namespace" rping_to "$SERVER_IP"
 remove_hosts
-two_hosts siw
-check "exclusive mode, siw: a namespace cannot use another's device" cannot_use_a_hidden_device
-check "exclusive mode, siw: rping between two namespaces' own devices" connects_between_exclusive_devices
+two_hosts rxe
+check "exclusive mode: a namespace cannot use another's device" cannot_use_a_hidden_device
 finish
