@@ -5,7 +5,9 @@
 # listens_or_ended PORT PID
 listens_or_ended() { is_listening "$SERVER" "$1" || [[ ! -e /proc/$2 ]]; }
 
-# run_pair PORT SERVER_COMMAND... -- CLIENT_COMMAND...: both must succeed.
+# run_pair PORT SERVER_COMMAND... -- CLIENT_COMMAND...: both must succeed. rxe completes a
+# message before it acknowledges it, and a program that disconnects in between leaves its peer
+# retrying for ever. On one CPU, the idle policy keeps programs from getting in between.
 run_pair() {
 	local port=$1 server=() pid
 	shift
@@ -13,10 +15,10 @@ run_pair() {
 		server+=("$1")
 		shift
 	done
-	on "$SERVER" bounded "${server[@]}" >&2 &
+	on "$SERVER" bounded chrt --idle 0 "${server[@]}" >&2 &
 	pid=$!
 	wait_for listens_or_ended "$port" "$pid"
-	on "$CLIENT" bounded "${@:2}"
+	on "$CLIENT" bounded chrt --idle 0 "${@:2}"
 	wait "$pid"
 }
 

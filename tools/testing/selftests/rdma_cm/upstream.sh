@@ -1,0 +1,47 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0
+# lab: cpus=1 timeout=600
+# rdma-core's and the kernel's own tests give the same results as on the C modules.
+# shellcheck source=tools/testing/selftests/rdma_cm/lib/lib.sh
+. "$(dirname "$0")/lib/lib.sh"
+
+# Debian ships the tests as documentation, partly compressed. Each test file is imported, so keep one.
+unpack_rdma_core_tests() {
+	mkdir /tmp/tests
+	cp /usr/share/doc/rdma-core/tests/{[!t]*,test_rdmacm.py} /tmp/tests
+	gunzip /tmp/tests/*.gz
+}
+
+# They all pass on the C modules, so no run is needed to compare with.
+passes_rdma_core_tests() {
+	local expected
+	expected=$(grep -c 'def test_' /tmp/tests/test_rdmacm.py)
+	python3 /tmp/tests/run_tests.py -v --dev rxe0 2>&1 | tee /results/test_rdmacm.log
+	expect_match "$(</results/test_rdmacm.log)" "Ran $expected tests in [0-9.]+s"$'\n\nOK$'
+}
+
+# kernel_test_result SCRIPT IB_CM RDMA_CM: its status and its KTAP results, some of which
+# are skips that Debian's iproute2 causes.
+kernel_test_result() {
+	local status=0
+	cm-use "$2" "$3"
+	bounded bash "$1" >/tmp/output || status=$?
+	echo "status $status"
+	grep -E '^(not )?ok' /tmp/output || true
+}
+
+passes_kernel_test() {
+	local reference
+	reference=$(kernel_test_result "$1" c c)
+	expect_equal "$(kernel_test_result "$1" "$LAB_IB_CM" "$LAB_RDMA_CM")" "$reference"
+	echo "$reference" >>/results/kernel-tests.log
+}
+
+unpack_rdma_core_tests
+one_host rxe
+check "rdma-core's test_rdmacm.py" passes_rdma_core_tests
+remove_hosts
+for script in "$LAB_KERNEL_BUILD"/source/tools/testing/selftests/rdma/*.sh; do
+	check "the kernel's ${script##*/}" passes_kernel_test "$script"
+done
+finish
