@@ -1,0 +1,70 @@
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck shell=bash
+# A throw-away Debian host: the lab's root, a cached layer with Debian's own kernel,
+# and a layer for one test. Packages are installed there; modules are loaded only in guests.
+
+# shellcheck source=tools/lab/common.sh
+. /src/tools/lab/common.sh
+
+RELEASE=$(dpkg-query -Wf '${Version}' linux-source-7.3 | cut -d- -f1)+deb13-amd64
+DEBIAN_ROOT=/tmp/debian
+
+in_debian() { chroot "$DEBIAN_ROOT" env -C /src DEBIAN_FRONTEND=noninteractive "$@"; }
+
+# mount_debian LAYER LOWER_LAYERS: changes go to LAYER.
+mount_debian() {
+	local directory
+	rm -rf "$1"
+	mkdir -p "$1"/{upper,work} "$DEBIAN_ROOT"
+	mount -t overlay overlay -o "lowerdir=$2,upperdir=$1/upper,workdir=$1/work" "$DEBIAN_ROOT"
+	for directory in src lab dev proc; do
+		mount --bind "/$directory" "$DEBIAN_ROOT/$directory"
+	done
+	mount -t tmpfs tmpfs "$DEBIAN_ROOT/tmp"
+}
+
+# The stable kernel's headers are there as a kernel that is not supported. Most drivers
+# are left out, to spare depmod.
+install_debian_kernel() {
+	printf 'path-exclude=/usr/lib/modules/*/kernel/%s/*\n' sound \
+		drivers/{gpu,media,iio,usb,hid,input,hwmon,staging,platform,comedi,net/wireless,net/ethernet} \
+		>"$DEBIAN_ROOT/etc/dpkg/dpkg.cfg.d/fewer-drivers"
+	in_debian apt-get update
+	in_debian apt-get install --yes --no-install-recommends dkms git initramfs-tools zstd \
+		linux-{binary-unsigned,modules,headers}-"$RELEASE" linux-headers-amd64
+	in_debian apt-get clean
+	# rdma_ucm is loaded from the initramfs, as on a host that boots from the network.
+	printf '%s\n' 9p 9pnet_virtio overlay rdma_ucm >>"$DEBIAN_ROOT/etc/initramfs-tools/modules"
+	printf '%s\n' MODULES=list RESUME=none FSTYPE=9p >"$DEBIAN_ROOT/etc/initramfs-tools/conf.d/lab"
+	in_debian depmod "$RELEASE"
+	in_debian update-initramfs -c -k "$RELEASE"
+	in_debian tools/packaging/prepare-kernel "$RELEASE"
+}
+
+make_kernel_layer() {
+	say "installing Debian's kernel and regenerating its crate metadata (about 4 minutes)"
+	mount_debian "$1" /
+	logged "$1.log" install_debian_kernel
+	umount --recursive "$DEBIAN_ROOT"
+}
+
+# Mounts a new host, in place of any earlier one.
+new_debian_host() {
+	local kernel_layer
+	kernel_layer=/lab/debian-$({
+		dpkg-query -W
+		declare -f install_debian_kernel
+		cat /src/tools/packaging/{common.sh,prepare-kernel}
+	} | digest)
+	! mountpoint -q "$DEBIAN_ROOT" || umount --recursive "$DEBIAN_ROOT"
+	make_once "$kernel_layer" make_kernel_layer "$kernel_layer"
+	mount_debian "$LAB_BUILD/debian-host" "$kernel_layer/upper:/"
+}
+
+# boot_debian COMMAND...: boots the host's kernel and initramfs, with the host as the guest's root.
+boot_debian() {
+	mkdir -p "$DEBIAN_ROOT/tmp/boot"
+	cp "$DEBIAN_ROOT/usr/lib/modules/$RELEASE"/vmlinuz* "$DEBIAN_ROOT/tmp/boot/vmlinuz"
+	cp "$DEBIAN_ROOT/boot/initrd.img-$RELEASE" "$DEBIAN_ROOT/tmp/boot/initrd"
+	in_debian tools/lab/boot --kernel /tmp/boot --timeout 900 --results "$LAB_BUILD/results/packaging" "$@"
+}
