@@ -1,10 +1,11 @@
 # SPDX-License-Identifier: GPL-2.0
 """What a scenario is, and how it is timed."""
 
+import os
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import NamedTuple
 
 from cmtest.lab import shell
@@ -12,7 +13,7 @@ from cmtest.load import Job
 from sampling import sampling
 
 # Takes in timewait, which lasts about half a second.
-SETTLE_MS = 1200
+SETTLE_SECONDS = 1.2
 # "No slower than C" and "grows no faster than its work", less what repeated runs differ by.
 NOISE = 1.05
 LINEAR = 1.25
@@ -40,6 +41,22 @@ class Hosts(NamedTuple):
 RXE = Hosts("two_hosts rxe")
 
 
+def run_times() -> Counter[int]:
+    """How long each other process and kernel thread has run. The kernel's idle time is too coarse."""
+    times: Counter[int] = Counter()
+    for pid in {int(name) for name in os.listdir("/proc") if name.isdigit()} - {os.getpid()}:
+        with suppress(OSError):
+            # What clock_getcpuclockid() gives.
+            times[pid] = time.clock_gettime_ns(~pid << 3 | 2)
+    return times
+
+
+def deferred_ns() -> int:
+    before = run_times()
+    time.sleep(SETTLE_SECONDS)
+    return (run_times() - before).total()
+
+
 class Meter:
     """Gives costs in microseconds."""
 
@@ -47,8 +64,7 @@ class Meter:
         self.counted = counted
         self.profile = profile
         self.samples: Counter[int] = Counter()
-        with Job("here", 0) as idle:
-            self.idle_ns: int = idle.run("bind", 0, settle_ms=SETTLE_MS).busy_ns
+        self.background_ns = min(deferred_ns() for _ in range(3)) if counted else 0
 
     def _sampled(self) -> AbstractContextManager[None]:
         return sampling(self.samples) if self.profile else nullcontext()
@@ -63,13 +79,12 @@ class Meter:
             return float(job.run(verb, count, window=window).elapsed_ns / count / 1000)
 
     def cost(self, job: Job, verb: str, count: int, window: int = 1) -> float:
-        """The same or, when instructions are counted, those of each, with the work that it defers."""
+        """The same or, when instructions are counted, that and the work that each defers."""
         if not self.counted:
             return self.elapsed(job, verb, count, window)
-        time.sleep(SETTLE_MS / 1000)
-        with self._sampled():
-            busy_ns = job.run(verb, count, window=window, settle_ms=SETTLE_MS).busy_ns
-        return float((busy_ns - self.idle_ns) / count / 1000)
+        time.sleep(SETTLE_SECONDS)
+        each = self.elapsed(job, verb, count, window)
+        return each + max(deferred_ns() - self.background_ns, 0) / count / 1000
 
     def duration(self, action: Callable[[], object], count: int) -> float:
         """The time for each of the `count` operations in `action`."""

@@ -2,9 +2,9 @@
 
 //! Runs commands and times them.
 
-use core::{mem, ptr};
+use core::mem;
 
-use kernel::{cpu::nr_cpu_ids, prelude::*};
+use kernel::prelude::*;
 
 use crate::{
     floor::Floor,
@@ -13,15 +13,6 @@ use crate::{
     settings::{Command, Verb},
     table::Table,
 };
-
-extern "C" {
-    fn get_cpu_idle_time_us(cpu: c_int, last_update_time: *mut u64) -> u64;
-}
-
-fn idle_ns(cpu: u32) -> usize {
-    // SAFETY: The CPU is a possible one, and the time of the last update is optional.
-    unsafe { get_cpu_idle_time_us(cpu as c_int, ptr::null_mut()) as usize }.saturating_mul(1000)
-}
 
 /// Found a bit at a time, since objtool cannot follow the sorts in `core`.
 fn percentile(values: &[usize], percent: usize) -> usize {
@@ -38,29 +29,20 @@ fn percentile(values: &[usize], percent: usize) -> usize {
 }
 
 impl Job {
-    fn busy_ns(&self) -> usize {
-        (0..nr_cpu_ids()).fold(0usize, |sum, cpu| {
-            sum.wrapping_add(self.now_ns().wrapping_sub(idle_ns(cpu)))
-        })
-    }
-
     pub(crate) fn run(&self, command: &Command, floor: &mut Option<KBox<Floor>>) -> Result {
         let timed = matches!(command.verb, Verb::Connect | Verb::Join);
         let room = KVVec::with_capacity(if timed { command.count } else { 0 }, GFP_KERNEL)?;
         // Freeing may sleep, so the old vector outlives the lock.
         let _old = mem::replace(&mut self.table().latencies, room);
 
-        let (busy, start) = (self.busy_ns(), self.now_ns());
+        let start = self.now_ns();
         self.perform(command, floor)?;
         let elapsed_ns = self.now_ns() - start;
-        sleep_us(command.settle_ms * 1000);
-        // Idle time is rounded, so the difference can fall just below zero.
-        let busy_ns = (self.busy_ns().wrapping_sub(busy) as isize).max(0) as usize;
 
         let latencies = mem::take(&mut self.table().latencies);
         let percentiles = [50, 99, 100].map(|percent| percentile(&latencies, percent));
         let figures = &mut self.table().figures;
-        (figures.elapsed_ns, figures.busy_ns) = (elapsed_ns, busy_ns);
+        figures.elapsed_ns = elapsed_ns;
         [figures.median_ns, figures.p99_ns, figures.max_ns] = percentiles;
         Ok(())
     }

@@ -76,8 +76,6 @@ pub(crate) struct Command {
     pub(crate) pace_us: i64,
     /// If false, returns as soon as the last operation has started.
     pub(crate) wait: bool,
-    /// How long to go on counting CPU time afterwards, to take in deferred work.
-    pub(crate) settle_ms: i64,
 }
 
 fn value<T: FromStr>(text: &str) -> Result<T> {
@@ -164,7 +162,6 @@ impl Command {
             window: 1,
             pace_us: 0,
             wait: true,
-            settle_ms: 0,
         };
         for word in words {
             match word.split_once('=').ok_or(EINVAL)? {
@@ -172,7 +169,6 @@ impl Command {
                 ("window", text) => this.window = value::<usize>(text)?.max(1),
                 ("pace_us", text) => this.pace_us = value::<u32>(text)?.into(),
                 ("wait", text) => this.wait = value(text)?,
-                ("settle_ms", text) => this.settle_ms = value::<u16>(text)?.into(),
                 _ => return Err(EINVAL),
             }
         }

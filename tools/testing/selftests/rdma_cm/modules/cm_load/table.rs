@@ -52,8 +52,6 @@ figures! {
     failed,
     /// The last command's duration.
     elapsed_ns,
-    /// The CPU time of the whole machine during the last command and while it settled.
-    busy_ns,
     /// The last command's time from creating an id to success.
     median_ns,
     p99_ns,
