@@ -81,6 +81,7 @@ impl PerNet for Namespace {
     }
 
     fn retire(this: &Arc<Self>) {
+        this.neighbours.lock().replace_idle(None);
         manager()
             .namespaces
             .lock()

@@ -46,23 +46,30 @@ struct Watched {
 }
 
 /// The next hops that have not moved, and how many connections use each.
-pub(crate) struct Neighbours(RBTree<NextHop, (Arc<Watched>, usize)>);
+pub(crate) struct Neighbours {
+    hops: RBTree<NextHop, (Arc<Watched>, usize)>,
+    /// The last to lose all of its connections. It is kept, since the next often goes the same way.
+    idle: Option<NextHop>,
+}
 
 impl Neighbours {
     pub(crate) fn new() -> Self {
-        Self(RBTree::new())
+        Self {
+            hops: RBTree::new(),
+            idle: None,
+        }
     }
 
     /// Notes where a neighbour is, and returns whether any connection has it elsewhere.
     pub(crate) fn update(&mut self, interface: u32, ip: IpAddr, mac: [u8; 6]) -> bool {
         let mut any_moved = false;
-        let mut cursor = self.0.cursor_lower_bound_mut(&NextHop {
+        let mut cursor = self.hops.cursor_lower_bound_mut(&NextHop {
             interface,
             ip,
             mac: [0; 6],
         });
         while let Some(at) = cursor {
-            let (hop, (watched, _)) = at.current();
+            let (hop, (watched, users)) = at.current();
             if (hop.interface, hop.ip) != (interface, ip) {
                 break;
             }
@@ -71,7 +78,7 @@ impl Neighbours {
                 continue;
             }
             watched.moved.store(true, Relaxed);
-            any_moved = true;
+            any_moved |= *users != 0;
             // After the last entry the cursor steps back, to one that has been seen.
             let was_last = at.peek_next().is_none();
             cursor = at.remove_current().0.filter(|_| !was_last);
@@ -79,8 +86,17 @@ impl Neighbours {
         any_moved
     }
 
+    /// Forgets the idle next hop, which holds the namespace, and keeps `next` in its place.
+    pub(crate) fn replace_idle(&mut self, next: Option<NextHop>) {
+        let former = core::mem::replace(&mut self.idle, next).filter(|hop| Some(*hop) != next);
+        let entry = former.and_then(|hop| self.hops.find_mut(&hop));
+        if let Some(unused) = entry.filter(|entry| entry.get().1 == 0) {
+            unused.remove_node();
+        }
+    }
+
     fn share(&mut self, hop: &NextHop) -> Option<Watch> {
-        let (watched, users) = self.0.get_mut(hop)?;
+        let (watched, users) = self.hops.get_mut(hop)?;
         *users += 1;
         Some(Watch(watched.clone()))
     }
@@ -103,7 +119,7 @@ impl Watch {
         let node = RBTreeNode::new(hop, (watched.clone(), 1), GFP_KERNEL)?;
         let mut neighbours = namespace.neighbours.lock();
         Ok(neighbours.share(&hop).unwrap_or_else(|| {
-            neighbours.0.insert(node);
+            neighbours.hops.insert(node);
             Self(watched)
         }))
     }
@@ -116,15 +132,14 @@ impl Watch {
 impl Drop for Watch {
     fn drop(&mut self) {
         let mut neighbours = self.0.namespace.neighbours.lock();
-        if let Some(mut entry) = neighbours
-            .0
-            .find_mut(&self.0.hop)
+        if let Some((_, users)) = neighbours
+            .hops
+            .get_mut(&self.0.hop)
             .filter(|_| !self.has_moved())
         {
-            let (_, users) = entry.get_mut();
             *users -= 1;
             if *users == 0 {
-                entry.remove_node();
+                neighbours.replace_idle(Some(self.0.hop));
             }
         }
     }

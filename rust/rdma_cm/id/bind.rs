@@ -40,7 +40,7 @@ pub(super) fn claim(inner: &Locked<'_>, listening: bool) -> Result<Claim> {
         Some(at) => Role::Listening(Reach::Device(Place {
             device: at.adapter.device.index(),
             port: at.port_number(),
-            interface: inner.link().interface,
+            interface: inner.interface(),
         })),
     };
     Ok(claim_of(

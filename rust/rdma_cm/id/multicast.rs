@@ -139,7 +139,7 @@ impl Id {
         let port = inner.attachment()?.port()?;
         let (hold, news) = if port.is_roce() {
             let (record, announced) = self.roce_record(&mut inner, &address)?;
-            let interface = inner.link().interface;
+            let interface = inner.interface();
             // This takes the RTNL, under which a bond's notifier locks ids.
             drop(inner);
             let receives = join_state != 1 << bindings::SENDONLY_FULLMEMBER_JOIN;

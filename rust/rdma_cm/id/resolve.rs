@@ -87,7 +87,7 @@ impl Id {
             return Ok(());
         }
 
-        let interface = match inner.link().interface {
+        let interface = match inner.interface() {
             0 => destination.link().unwrap_or(0),
             bound => bound,
         };
@@ -112,7 +112,7 @@ impl Id {
         if inner.attachment.is_none() {
             return self.locate(inner, &destination.on_loopback()).is_ok();
         }
-        NetDevice::with_index(self.shared.net(), inner.link().interface)
+        NetDevice::with_index(self.shared.net(), inner.interface())
             .is_some_and(|netdev| netdev.is_loopback())
     }
 

@@ -118,7 +118,7 @@ impl Id {
     }
 
     pub(super) fn netdev(&self, inner: &Locked<'_>) -> Result<ARef<NetDevice>> {
-        NetDevice::with_index(self.shared.net(), inner.link().interface).ok_or(ENODEV)
+        NetDevice::with_index(self.shared.net(), inner.interface()).ok_or(ENODEV)
     }
 
     fn make_roce_path(&self, inner: &mut Locked<'_>) -> Outcome {

@@ -127,14 +127,15 @@ impl Addr {
 
     /// The GID that stands for this address: on RoCE, the IP address itself.
     pub fn gid(&self) -> Gid {
-        Gid(self.octets())
+        Gid(self.bits().to_be_bytes())
     }
 
-    fn octets(&self) -> [u8; 16] {
+    /// As a number, it moves and compares in words rather than bytes.
+    fn bits(&self) -> u128 {
         match self {
-            Self::Ip(SocketAddr::V4(v4)) => v4.ip().to_ipv6_mapped().octets(),
-            Self::Ip(SocketAddr::V6(v6)) => v6.ip().octets(),
-            Self::Ib(ib) => ib.gid,
+            Self::Ip(SocketAddr::V4(v4)) => 0xffff << 32 | u128::from(v4.ip().to_bits()),
+            Self::Ip(SocketAddr::V6(v6)) => v6.ip().to_bits(),
+            Self::Ib(ib) => u128::from_be_bytes(ib.gid),
         }
     }
 
@@ -160,15 +161,19 @@ impl Addr {
 
     /// Whether this names no host at all.
     pub fn is_unspecified(&self) -> bool {
-        Ipv6Addr::from(self.octets()).is_unspecified()
-            || matches!(self, Self::Ip(SocketAddr::V4(v4)) if v4.ip().is_unspecified())
+        match self {
+            Self::Ip(SocketAddr::V4(v4)) => v4.ip().to_bits() == 0,
+            Self::Ip(SocketAddr::V6(v6)) => v6.ip().to_bits() == 0,
+            Self::Ib(ib) => u128::from_be_bytes(ib.gid) == 0,
+        }
     }
 
     /// Whether this is a loopback address.
     pub fn is_loopback(&self) -> bool {
         match self {
-            Self::Ip(ip) => ip.ip().is_loopback(),
-            Self::Ib(ib) => Ipv6Addr::from(ib.gid).is_loopback(),
+            Self::Ip(SocketAddr::V4(v4)) => v4.ip().is_loopback(),
+            Self::Ip(SocketAddr::V6(v6)) => v6.ip().to_bits() == 1,
+            Self::Ib(ib) => u128::from_be_bytes(ib.gid) == 1,
         }
     }
 
@@ -180,7 +185,7 @@ impl Addr {
     /// The address without its port.
     pub fn host(&self) -> Host {
         Host {
-            octets: self.octets(),
+            octets: self.bits().to_ne_bytes(),
             link: self.link().unwrap_or(0).to_ne_bytes(),
             family: self.family(),
             wildcard: self.is_wildcard(),

@@ -153,6 +153,12 @@ impl<T> Locked<'_, T> {
         unsafe { Link::load(&raw const (*self.c_route()).addr.dev_addr) }
     }
 
+    /// The index of the link's netdev, or zero for none.
+    pub fn interface(&self) -> u32 {
+        // SAFETY: The lock is held.
+        unsafe { (*self.c_route()).addr.dev_addr.bound_dev_if as u32 }
+    }
+
     /// Sets the link-layer addresses.
     pub fn set_link(&mut self, link: &Link) {
         // SAFETY: The lock is held.
