@@ -41,6 +41,8 @@ def states(module):
 
 def has_states(client, server):
     """Each is a state in rdma_cm and one in ib_cm."""
+    # ib_cm's state can change once more as the handler returns.
+    time.sleep(0.01)
     for module, at_client, at_server in zip(("rdma_cm", "ib_cm"), client, server, strict=True):
         equal(states(module), [("rxe_client", at_client), ("rxe_server", at_server)])
 
@@ -48,12 +50,10 @@ def has_states(client, server):
 def ids_show_each_step_of_a_connection(cm):
     listener, client = pair(cm)
     server = request(listener, client).id
-    # rdma_cm prepares the MRA once the handler has returned.
-    time.sleep(0.01)
     has_states(("connecting", "REQ_SENT"), ("pending", "MRA_REQ_SENT"))
     server.accept()
     client.expect(CmEvent.CONNECT_RESPONSE)
-    has_states(("responded", "REP_RCVD"), ("accepted", "REP_SENT"))
+    has_states(("responded", "MRA_REP_SENT"), ("accepted", "REP_SENT"))
     client.establish()
     server.expect(CmEvent.ESTABLISHED)
     has_states(("established", "ESTABLISHED"), ("established", "ESTABLISHED"))
