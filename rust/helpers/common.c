@@ -56,6 +56,11 @@ HELPER(struct net *, dev_net_rcu, const struct net_device *dev)
 	return dev_net_rcu(dev);
 }
 
+HELPER(int, rt_genid_ipv4, const struct net *net)
+{
+	return rt_genid_ipv4(net);
+}
+
 HELPER(struct rtable *, ip_route_output_udp, struct net *net, int oif, __be32 saddr, __be32 daddr)
 {
 	struct flowi4 flow = {

@@ -186,8 +186,8 @@ impl Id {
             Some((effects, stays && !talk.is_adopted))
         });
         match step {
-            Some((effects, is_homeless)) => {
-                self.commit(inner, effects, None, now);
+            Some((mut effects, is_homeless)) => {
+                self.commit(inner, &mut effects, None, now);
                 if is_homeless {
                     self.adapter.count(Count::Overload);
                     self.detach();
@@ -228,7 +228,7 @@ impl Id {
         let event = inner
             .is_delivering
             .then_some(Event::Unanswered(Awaited::Rep));
-        self.commit(inner, Effects { event, ..effects }, None, now);
+        self.commit(inner, &mut Effects { event, ..effects }, None, now);
         true
     }
 
@@ -249,11 +249,11 @@ impl Id {
         let mut inner = self.inner.lock();
         // A DREQ that has not had its turn gets this one chance.
         let now = clock::now();
-        if let Some(Ok(effects)) = inner
+        if let Some(Ok(mut effects)) = inner
             .talk()
             .map(|talk| talk.exchange.step(Input::Granted, now))
         {
-            self.commit(inner, effects, None, now);
+            self.commit(inner, &mut effects, None, now);
             inner = self.inner.lock();
         }
         match inner.talk().map(|talk| talk.lane) {

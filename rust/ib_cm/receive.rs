@@ -34,20 +34,52 @@ pub(crate) struct Inbound<'a> {
     pub(crate) port: &'a Arc<Port>,
     pub(crate) hardware: device::Port<'a>,
     pub(crate) mad: ReceivedMad,
-    pub(crate) message: Message,
-    pub(crate) header: Option<RoutingHeader>,
+    pub(crate) message: &'a Message,
+    pub(crate) header: Option<&'a RoutingHeader>,
     pub(crate) now: Instant,
     /// Set for a message that has been parked.
     resolved: Option<NextHop>,
 }
 
 pub(crate) fn from_wire(adapter: &Arc<Adapter>, port: &Arc<Port>, mad: ReceivedMad) {
-    match Inbound::new(adapter, port, mad) {
-        Ok(inbound) => {
-            port.count(Group::Received, inbound.message.body.kind());
-            dispatch(inbound);
+    open(adapter, port, mad, |inbound| {
+        port.count(Group::Received, inbound.message.body.kind());
+        dispatch(inbound);
+    });
+}
+
+/// Goes on with a MAD if it is a message, and counts it if not.
+#[inline(always)]
+pub(crate) fn open(
+    adapter: &Arc<Adapter>,
+    port: &Arc<Port>,
+    mad: ReceivedMad,
+    then: impl FnOnce(Inbound<'_>),
+) {
+    let Some(hardware) = adapter.device.port(port.number) else {
+        return;
+    };
+    if mad.is_short(hardware) {
+        return adapter.count(Count::Short);
+    }
+    let header = mad.routing_header(hardware);
+    let mut message = Message::blank();
+    match message.read(mad.bytes()) {
+        Ok(()) if header.is_some() || !hardware.is_roce() => {
+            let (header, now) = (header.as_ref(), clock::now());
+            then(Inbound {
+                adapter,
+                port,
+                hardware,
+                mad,
+                message: &message,
+                header,
+                now,
+                resolved: None,
+            })
         }
-        Err(counter) => adapter.count(counter),
+        Err(ParseError::Unknown) => adapter.count(Count::Unknown),
+        _ => adapter.count(Count::Malformed),
     }
 }
 
@@ -82,10 +114,10 @@ fn answer_stranger(inbound: Inbound<'_>) {
             return answer_from_record(inbound, fingerprint);
         }
     }
-    let Some(reply) = stateless::to_stranger(&message) else {
+    let Some(reply) = stateless::to_stranger(message) else {
         // A REJ must not overtake the parked REQ that it withdraws.
         return match inbound.header.filter(|_| inbound.resolved.is_none()) {
-            Some(header) if inbound.port.resolver.lock().is_busy_with(&header) => inbound.park(),
+            Some(header) if inbound.port.resolver.lock().is_busy_with(header) => inbound.park(),
             _ => inbound.adapter.count(Count::Unmatched),
         };
     };
@@ -116,7 +148,7 @@ pub(crate) fn answer_from_record(inbound: Inbound<'_>, fingerprint: Fingerprint)
         .records
         .get(fingerprint, inbound.now))
     .and_then(|record| {
-        stateless::reply(&inbound.message, record.answer, record.original.as_deref())
+        stateless::reply(inbound.message, record.answer, record.original.as_deref())
     });
     let Some(reply) = reply else {
         return count(&inbound);
@@ -139,36 +171,7 @@ pub(crate) fn reject_stale(inbound: Inbound<'_>, old: &Arc<Id>) {
     });
 }
 
-impl<'a> Inbound<'a> {
-    pub(crate) fn new(
-        adapter: &'a Arc<Adapter>,
-        port: &'a Arc<Port>,
-        mad: ReceivedMad,
-    ) -> Result<Self, Count> {
-        let hardware = adapter.device.port(port.number).ok_or(Count::Malformed)?;
-        if mad.is_short(hardware) {
-            return Err(Count::Short);
-        }
-        let message = Message::parse(mad.bytes()).map_err(|error| match error {
-            ParseError::Unknown => Count::Unknown,
-            ParseError::Malformed => Count::Malformed,
-        })?;
-        let header = mad.routing_header(hardware);
-        if header.is_none() && hardware.is_roce() {
-            return Err(Count::Malformed);
-        }
-        Ok(Self {
-            adapter,
-            port,
-            hardware,
-            mad,
-            message,
-            header,
-            now: clock::now(),
-            resolved: None,
-        })
-    }
-
+impl Inbound<'_> {
     pub(crate) fn resolved(self, hop: NextHop) -> Self {
         Self {
             resolved: Some(hop),
@@ -180,7 +183,7 @@ impl<'a> Inbound<'a> {
     /// The header, on RoCE. On InfiniBand a sender's address proves nothing: it has several LIDs,
     /// and routers and path migration change them.
     pub(crate) fn roce_header(&self) -> Option<&RoutingHeader> {
-        self.header.as_ref().filter(|_| self.hardware.is_roce())
+        self.header.filter(|_| self.hardware.is_roce())
     }
 
     /// Who sent this, given the CA GUID that it states.
@@ -243,7 +246,7 @@ impl<'a> Inbound<'a> {
     }
 
     fn park(self) {
-        if let Some(header) = &self.header {
+        if let Some(header) = self.header {
             resolver::park(self.adapter, self.port, header, self.mad);
         }
     }
@@ -254,13 +257,13 @@ impl<'a> Inbound<'a> {
             info,
             private_data: &[],
         };
-        if let Some(rej) = stateless::reject(&self.message, reason, info.len() as u8, payload) {
+        if let Some(rej) = stateless::reject(self.message, reason, info.len() as u8, payload) {
             self.reply(address, &rej, Occasion::First);
         }
     }
 
     pub(crate) fn reply(&self, address: &AhAttr, reply: &Mad, occasion: Occasion) {
-        let handle = self.port.agent.create_handle(address);
+        let handle = self.port.agent.create_handle(address.clone());
         let sent = handle
             .and_then(|handle| handle.send(reply, GENERAL_SERVICES_QP, self.mad.pkey_index()));
         match Kind::of(reply).filter(|_| sent.is_ok()) {

@@ -51,7 +51,7 @@ struct Request {
 
 impl Request {
     fn of(inbound: &Inbound<'_>) -> Option<Self> {
-        let (service_id, origin, span, id, qpn) = match inbound.message.body {
+        let (service_id, origin, span, id, qpn) = match &inbound.message.body {
             Body::Req(req) => {
                 let origin = inbound.origin(req.guid);
                 let (id, qpn) = (Claim::Id(origin, req.local_id), Claim::Qpn(origin, req.qpn));
@@ -135,11 +135,7 @@ fn refuse_unwanted(inbound: &Inbound<'_>, address: &AhAttr, service_id: ServiceI
         Cause::NoListener
     });
     inbound.adapter.count(Count::RejectedNoListener);
-    match stateless::reply(
-        &inbound.message,
-        Answer::SidrRep(SidrRep::UNSUPPORTED),
-        None,
-    ) {
+    match stateless::reply(inbound.message, Answer::SidrRep(SidrRep::UNSUPPORTED), None) {
         Some(reply) => inbound.reply(address, &reply, Occasion::First),
         None => {
             trace::no_listener(&inbound.message.body);
@@ -151,11 +147,14 @@ fn refuse_unwanted(inbound: &Inbound<'_>, address: &AhAttr, service_id: ServiceI
 fn admit(inbound: Inbound<'_>, address: AhAttr, request: &Request, listener: Arc<Listener>) {
     let (adapter, tid) = (inbound.adapter, inbound.message.tid);
     let local_id = adapter.new_comm_id();
-    let (mut talk, remote_id) = match inbound.message.body {
-        Body::Req(req) => match connection(&inbound, &address, &req, local_id) {
+    let (mut talk, remote_id) = match &inbound.message.body {
+        Body::Req(req) => match connection(&inbound, &address, req, local_id) {
             Ok(talk) => (talk, req.local_id),
             Err(Unusable::NoMemory) => return adapter.count(Count::NoMemory),
             Err(Unusable::Rejected(reason)) => return refuse_unusable(&inbound, &address, reason),
+            Err(Unusable::Alternate(primary)) => {
+                return refuse_unusable(&inbound, &primary.address, RejectReason::INVALID_ALT_GID)
+            }
         },
         Body::SidrReq(req) => {
             let (port, pkey_index) = (inbound.port.clone(), inbound.mad.pkey_index());
@@ -167,7 +166,7 @@ fn admit(inbound: Inbound<'_>, address: AhAttr, request: &Request, listener: Arc
             };
             (
                 Talk::new(
-                    Exchange::Sidr(Sidr::asked(req, tid)),
+                    Exchange::Sidr(Sidr::asked(*req, tid)),
                     route,
                     None,
                     inbound.now,
@@ -204,6 +203,8 @@ fn admit(inbound: Inbound<'_>, address: AhAttr, request: &Request, listener: Arc
 
 enum Unusable {
     Rejected(RejectReason),
+    /// The primary route has been accepted, and carries the REJ.
+    Alternate(Route),
     NoMemory,
 }
 
@@ -246,10 +247,10 @@ fn connection(
         None => None,
         Some(path) => {
             // Nothing in a REQ says which netdev an alternate RoCE path would use.
-            let route = along(path, None)
-                .filter(|route| !route.is_roce())
-                .ok_or(Rejected(Reason::INVALID_ALT_GID))?;
-            Some(KBox::new(route, GFP_KERNEL).map_err(|_| Unusable::NoMemory)?)
+            let Some(alternate) = along(path, None).filter(|route| !route.is_roce()) else {
+                return Err(Unusable::Alternate(route));
+            };
+            Some(KBox::new(alternate, GFP_KERNEL).map_err(|_| Unusable::NoMemory)?)
         }
     };
     let lifetimes = Lifetimes {

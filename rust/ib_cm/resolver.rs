@@ -49,9 +49,7 @@ impl Question {
     }
 
     fn bucket(&self) -> usize {
-        self.peer.0.iter().fold(0, |sum: usize, &byte| {
-            sum.wrapping_mul(31).wrapping_add(byte.into())
-        }) % RECENT_ANSWERS
+        self.peer.interface_id() as usize % RECENT_ANSWERS
     }
 }
 
@@ -157,20 +155,19 @@ fn resolve(adapter: &Arc<Adapter>, port: &Arc<Port>, question: Question) {
         let Some(mad) = next() else {
             return;
         };
-        let Ok(inbound) = Inbound::new(adapter, port, mad) else {
-            continue;
-        };
-        if clock::now() >= expires {
-            answer = ask_ib_core(&inbound);
-            expires = clock::now() + FRESH;
-            if let Some(recent) = port.resolver.lock().recent.get_mut(question.bucket()) {
-                *recent = answer.map(|hop| (question, hop, expires));
+        receive::open(adapter, port, mad, |inbound| {
+            if clock::now() >= expires {
+                answer = ask_ib_core(&inbound);
+                expires = clock::now() + FRESH;
+                if let Some(recent) = port.resolver.lock().recent.get_mut(question.bucket()) {
+                    *recent = answer.map(|hop| (question, hop, expires));
+                }
             }
-        }
-        match answer {
-            Some(hop) => receive::dispatch(inbound.resolved(hop)),
-            None => adapter.count(Count::Unresolved),
-        }
+            match answer {
+                Some(hop) => receive::dispatch(inbound.resolved(hop)),
+                None => adapter.count(Count::Unresolved),
+            }
+        });
     }
 }
 

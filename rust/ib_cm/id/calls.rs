@@ -4,8 +4,7 @@
 
 use super::{Id, Inner, Role, Talk};
 use crate::{report::Count, route::Route, trace};
-use core::mem::MaybeUninit;
-use kernel::{prelude::*, sync::Arc};
+use kernel::{alloc::Flags, prelude::*, sync::Arc};
 use proto::{
     connection::{Connection, Lifetimes, Transport},
     effects::{Effects, Input, Outgoing, Refusal},
@@ -133,7 +132,7 @@ impl Id {
         payload: Payload<'_>,
         open: impl FnOnce(CommId, u64) -> (Exchange, Message),
     ) -> Result {
-        let buffer = KBox::new_uninit(GFP_KERNEL)?;
+        let buffer = blank(GFP_KERNEL)?;
         let (mut inner, now) = (self.inner.lock(), clock::now());
         require(inner.is_idle())?;
         if !inner.mailbox.has_room_for_exchange() {
@@ -150,10 +149,10 @@ impl Id {
 
         let (exchange, message) = open(enrolled, route.port.agent.tid(enrolled.0));
         let mut talk = Talk::new(exchange, route, alternate, now);
-        talk.kept = Some(KBox::write(buffer, message.emit(payload)));
+        talk.kept = Some(written(buffer, &message, payload));
         inner.role = Role::Talking(talk);
         self.public.show_names(service_id, enrolled, CommId::NONE);
-        self.commit(inner, Effects::default(), None, now);
+        self.commit(inner, &mut Effects::default(), None, now);
         self.dispose(previous);
         Ok(())
     }
@@ -169,8 +168,8 @@ impl Id {
             .talk()
             .map_or(Err(Refusal::WrongState), |talk| step(talk, now))
         {
-            Ok(effects) => {
-                self.commit(inner, effects, None, now);
+            Ok(mut effects) => {
+                self.commit(inner, &mut effects, None, now);
                 Ok(())
             }
             Err(Refusal::Connected) => Err(EISCONN),
@@ -210,7 +209,7 @@ impl Id {
                 modifier,
                 ..connection.answer(Body::Rep(rep))
             };
-            talk.kept = Some(KBox::write(buffer, message.emit(payload)));
+            talk.kept = Some(written(buffer, &message, payload));
             Ok(effects)
         })
     }
@@ -235,7 +234,7 @@ impl Id {
                     ..reply
                 })
             };
-            talk.kept = Some(KBox::write(buffer, message.emit(payload)));
+            talk.kept = Some(written(buffer, &message, payload));
             Ok(effects)
         })
     }
@@ -268,7 +267,7 @@ impl Id {
                 if let (Body::Rej(rej), length @ 1..) = (&mut message.body, payload.info.len()) {
                     rej.info_length = length as u8;
                 }
-                KBox::write(buffer, message.emit(payload))
+                written(buffer, &message, payload)
             });
             Ok(effects)
         })
@@ -304,7 +303,16 @@ impl Id {
 }
 
 /// Memory to keep a message in, taken before any state changes.
-fn room_for(kind: Kind, payload: Payload<'_>) -> Result<KBox<MaybeUninit<Mad>>> {
+fn room_for(kind: Kind, payload: Payload<'_>) -> Result<KBox<Mad>> {
     require(payload.fits(kind))?;
-    Ok(KBox::new_uninit(crate::atomic())?)
+    blank(crate::atomic())
+}
+
+fn blank(flags: Flags) -> Result<KBox<Mad>> {
+    KBox::init(pin_init::init_zeroed(), flags)
+}
+
+fn written(mut blank: KBox<Mad>, message: &Message, payload: Payload<'_>) -> KBox<Mad> {
+    message.write(payload, &mut blank);
+    blank
 }

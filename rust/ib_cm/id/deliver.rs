@@ -35,10 +35,9 @@ impl WorkItem for Id {
 
 impl Id {
     /// Has the mailbox emptied.
-    pub(crate) fn schedule(self: Arc<Self>) {
-        let shared = self.adapter.shared.clone();
+    pub(crate) fn schedule(self: &Arc<Self>) {
         // An error means that the work is queued already.
-        let _ = shared.handlers.enqueue(self);
+        let _ = self.adapter.shared.handlers.enqueue(self.clone());
     }
 
     /// Returns the lock if there may be more to deliver.
@@ -115,23 +114,25 @@ impl Id {
         mad: Option<&mut ReceivedMad>,
         listener: Option<&Arc<Listener>>,
     ) -> (Locked<'a>, Option<c_int>) {
-        let message = mad
-            .as_ref()
-            .and_then(|mad| Message::parse(mad.bytes()).ok());
-        let circumstances = match (inner.talk(), &message, &mad) {
-            (Some(talk), Some(message), Some(mad)) => self.circumstances(talk, &message.body, mad),
-            _ => None,
-        };
-        let report = match (event, message.as_ref().zip(mad).zip(circumstances.as_ref())) {
+        let mut message = Message::blank();
+        let mut circumstances = Circumstances::default();
+        let report = match (event, mad.zip(inner.talk())) {
             (Event::Unanswered(message), _) => Report::Unanswered(message),
             (Event::Established, _) => Report::Established,
             (Event::TimewaitExit, _) => Report::TimewaitExit,
-            (Event::Received, Some(((message, mad), circumstances))) => Report::Received {
-                message,
-                mad,
-                circumstances,
-                listener: listener.map(|it| &it.id.public),
-            },
+            (Event::Received, Some((mad, talk))) => {
+                if message.read(mad.bytes()).is_err() {
+                    return (inner, None);
+                }
+                self.describe_arrival(talk, &message.body, mad, &mut circumstances);
+                let listener = listener.map(|it| &it.id.public);
+                Report::Received {
+                    message: &message,
+                    mad,
+                    circumstances: &circumstances,
+                    listener,
+                }
+            }
             // The device has been removed.
             (Event::Received, None) => return (inner, None),
         };
@@ -145,7 +146,7 @@ impl Id {
                 self.public.deliver(report)
             }),
         };
-        drop(circumstances);
+        drop(circumstances.sgid.take());
 
         let mut inner = self.inner.lock();
         inner.is_delivering = false;
@@ -155,43 +156,40 @@ impl Id {
         (inner, result)
     }
 
-    fn circumstances(&self, talk: &Talk, body: &Body, mad: &ReceivedMad) -> Option<Circumstances> {
-        let (address, port_number) = (&talk.route.address, talk.route.port.number);
-        let port = self.adapter.device.port(port_number)?;
-        let request = || Circumstances {
-            port_number,
-            bth_pkey: port.pkey(mad.pkey_index()).unwrap_or(0),
-            sgid: address.sgid().map(Into::into),
-            ..Default::default()
+    fn describe_arrival(
+        &self,
+        talk: &Talk,
+        body: &Body,
+        mad: &ReceivedMad,
+        out: &mut Circumstances,
+    ) {
+        let address = &talk.route.address;
+        let Some(port) = self.adapter.device.port(talk.route.port.number) else {
+            return;
         };
-        Some(match (body, &talk.exchange) {
+        if matches!(body, Body::Req(_) | Body::SidrReq(_) | Body::SidrRep(_)) {
+            out.port_number = port.number();
+            out.bth_pkey = port.pkey(mad.pkey_index()).unwrap_or(0);
+            out.sgid = address.sgid().map(Into::into);
+        }
+        match (body, &talk.exchange) {
             (Body::Req(req), _) => {
                 let arrival = request::arrival(port, mad, address);
-                Circumstances {
-                    primary: Some(with_plain_sgid(
-                        port,
-                        req.primary_path(arrival, address.hop_limit()),
-                    )),
-                    alternate: req
-                        .alternate_path(arrival)
-                        .map(|path| with_plain_sgid(port, path)),
-                    ..request()
-                }
+                out.primary = Some(with_plain_sgid(
+                    port,
+                    req.primary_path(arrival, address.hop_limit()),
+                ));
+                out.alternate = req
+                    .alternate_path(arrival)
+                    .map(|path| with_plain_sgid(port, path));
             }
-            (Body::SidrReq(_) | Body::SidrRep(_), _) => request(),
-            (Body::Rep(rep), Exchange::Connection(it)) => Circumstances {
-                remote_qpn: it.qpn_in(rep),
-                ..Default::default()
-            },
+            (Body::Rep(rep), Exchange::Connection(it)) => out.remote_qpn = it.qpn_in(rep),
             (Body::Lap(lap), Exchange::Connection(it)) => {
                 let (pkey, mtu) = it.pkey_and_mtu();
-                Circumstances {
-                    alternate: Some(lap.path(mad.ib_arrival(port), pkey, mtu)),
-                    ..Default::default()
-                }
+                out.alternate = Some(lap.path(mad.ib_arrival(port), pkey, mtu));
             }
-            _ => Circumstances::default(),
-        })
+            _ => {}
+        }
     }
 }
 

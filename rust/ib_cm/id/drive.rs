@@ -7,10 +7,10 @@
 
 use super::{Id, Locked, Role, Talk};
 use crate::{fifo::Ticket, port::Port, report::Count, trace, window::Slot};
-use kernel::sync::Arc;
+use kernel::{prelude::*, sync::Arc};
 use proto::{
     effects::{Answer, Demand, Effects, Input, Occasion, Outgoing},
-    message::{Kind, Mad},
+    message::MAD_SIZE,
     peer::MIN_PATIENCE,
     time::{Instant, Span},
     Gid,
@@ -24,26 +24,35 @@ use rdma::{
 /// How long an address handle is kept. A handshake's first timer serves for this too.
 const HANDLE_LIFE: Span = MIN_PATIENCE;
 
-enum Via {
-    Handle(Arc<AddressHandle>),
-    Address(AhAttr),
-}
-
-/// A message that is ready for the wire.
-struct Transmit {
-    mad: Mad,
-    kind: Kind,
-    occasion: Occasion,
-    via: Via,
-    pkey_index: u16,
-}
-
 impl Id {
     /// Applies a step's effects, and drops the lock. `mad` is the message that caused the step.
     pub(super) fn commit(
         self: &Arc<Self>,
         mut inner: Locked<'_>,
-        mut effects: Effects,
+        effects: &mut Effects,
+        mad: Option<ReceivedMad>,
+        now: Instant,
+    ) {
+        let Some(talk) = inner.talk() else {
+            return;
+        };
+        let freed = self.fit_window(talk, effects, now);
+        match effects.send {
+            Some((message, occasion)) => {
+                self.settle_and_send(inner, effects, mad, now, (message, occasion))
+            }
+            None => self.settle(inner, effects, mad, now),
+        }
+        if let Some((port, peer)) = freed {
+            Self::pass_slots_on(&port, peer);
+        }
+    }
+
+    /// Brings the tables, the timer and the mailbox up to date, and drops the lock.
+    fn settle(
+        self: &Arc<Self>,
+        mut inner: Locked<'_>,
+        effects: &Effects,
         mad: Option<ReceivedMad>,
         now: Instant,
     ) {
@@ -51,49 +60,76 @@ impl Id {
         let Some(talk) = inner.talk() else {
             return;
         };
-        let (port, peer) = (talk.route.port.clone(), talk.route.peer());
-        let slot_freed = self.fit_window(talk, &mut effects, now);
-        let transmit = effects
-            .send
-            .and_then(|(message, occasion)| self.prepare(talk, message, occasion));
         if let Some(answer) = effects.ended {
             self.remember(talk, answer, now);
-        } else if let Some(claim) = talk.qpn_claim().filter(|_| is_orphan) {
-            // The peer may use its QP again, whether or not it has heard our DREQ.
-            self.adapter.tables.lock().release(claim, self);
+        }
+        if is_orphan && !talk.exchange.outlives_consumer() {
+            return self.retire(inner);
         }
         talk.tidy();
         self.public.show(&talk.exchange);
-
-        if is_orphan && !talk.exchange.outlives_consumer() {
-            self.retire(inner);
-        } else {
-            self.arm(talk, now);
-            let is_taken = talk.lane.is_none();
-            if let Some(event) = effects.event.filter(|_| !is_orphan) {
-                inner.mailbox.push(event, mad);
-                if is_taken && !inner.is_delivering {
-                    self.clone().schedule();
-                }
+        self.arm(talk, now);
+        if is_orphan {
+            // The peer may use its QP again, whether or not it has heard our DREQ.
+            if let Some(claim) = talk.qpn_claim() {
+                self.adapter.tables.lock().release(claim, self);
             }
-            drop(inner);
-        }
-
-        if let Some(transmit) = &transmit {
-            self.transmit(&port, transmit);
-        }
-        if slot_freed {
-            Self::pass_slots_on(&port, peer);
+        } else if let Some(event) = effects.event {
+            let is_taken = talk.lane.is_none();
+            inner.mailbox.push(event, mad);
+            if is_taken && !inner.is_delivering {
+                self.schedule();
+            }
         }
     }
 
-    /// Takes or gives up a slot as the state demands, and says whether others wait for one.
-    fn fit_window(self: &Arc<Self>, talk: &mut Talk, effects: &mut Effects, now: Instant) -> bool {
+    /// A message that cannot be sent is as good as lost on the wire, and the same retries mend it.
+    fn settle_and_send(
+        self: &Arc<Self>,
+        mut inner: Locked<'_>,
+        effects: &Effects,
+        mad: Option<ReceivedMad>,
+        now: Instant,
+        (message, occasion): (Outgoing, Occasion),
+    ) {
+        let Some(talk) = inner.talk() else {
+            return;
+        };
+        trace::sending(&self.public, message, occasion);
+        let (port, pkey_index) = (talk.route.port.clone(), talk.route.pkey_index);
+        let (mut bytes, new_tid) = ([0; MAD_SIZE], port.agent.tid(self.public.local_id().0));
+        let formatted = talk.format(message, self.adapter.device.guid(), new_tid, &mut bytes);
+        let (handle, address) = (talk.handle.as_ref(), &talk.route.address);
+        let via = handle
+            .filter(|handle| handle.leads_to(address))
+            .cloned()
+            .ok_or_else(|| address.clone());
+        self.settle(inner, effects, mad, now);
+
+        let sent = (formatted.ok_or(EINVAL))
+            .and_then(|()| via.or_else(|address| self.new_handle(&port, address, now)))
+            .and_then(|handle| handle.send(&bytes, self.public.remote_cm_qpn(), pkey_index));
+        match sent {
+            Ok(()) => port.count_sent(message.kind(), occasion),
+            Err(_) => self.adapter.count(Count::SendsLost),
+        }
+        if occasion == Occasion::EarlyRetry {
+            self.adapter.count(Count::EarlyRetries);
+        }
+    }
+
+    /// Takes or gives up a slot as the state demands, and names the peer if others wait for one.
+    fn fit_window(
+        self: &Arc<Self>,
+        talk: &mut Talk,
+        effects: &mut Effects,
+        now: Instant,
+    ) -> Option<(Arc<Port>, Gid)> {
         let demand = Demand::of(talk.exchange.retry());
         let joins = demand == Demand::Waiting && talk.slot == Slot::None;
         let leaves = demand == Demand::None && talk.slot != Slot::None;
         if !joins && !leaves && effects.sample.is_none() {
-            return false;
+            return None;
         }
         let (mut peers, peer) = (talk.route.port.peers.lock(), talk.route.peer());
         if let Some(sample) = effects.sample {
@@ -116,7 +152,7 @@ impl Id {
                 .ok()
                 .and_then(|granted| granted.send);
         }
-        slot_freed
+        slot_freed.then(|| (talk.route.port.clone(), peer))
     }
 
     fn pass_slots_on(port: &Port, peer: Gid) {
@@ -139,65 +175,28 @@ impl Id {
             return false;
         };
         talk.slot = Slot::Held;
-        let effects = talk.exchange.step(Input::Granted, now).unwrap_or_default();
-        self.commit(inner, effects, None, now);
+        let mut effects = talk.exchange.step(Input::Granted, now).unwrap_or_default();
+        self.commit(inner, &mut effects, None, now);
         true
     }
 
-    fn prepare(&self, talk: &mut Talk, message: Outgoing, occasion: Occasion) -> Option<Transmit> {
-        trace::sending(&self.public, message, occasion);
-        let new_tid = talk.route.port.agent.tid(self.public.local_id().0);
-        let mad = talk.format(message, self.adapter.device.guid(), new_tid)?;
-        let Talk { handle, route, .. } = talk;
-        let via = match handle
-            .as_ref()
-            .filter(|handle| handle.leads_to(&route.address))
-        {
-            Some(handle) => Via::Handle(handle.clone()),
-            None => Via::Address(route.address.clone()),
-        };
-        Some(Transmit {
-            mad,
-            kind: message.kind(),
-            occasion,
-            via,
-            pkey_index: route.pkey_index,
-        })
-    }
-
-    /// A message that cannot be sent is as good as lost on the wire, and the same retries mend it.
-    fn transmit(self: &Arc<Self>, port: &Port, transmit: &Transmit) {
-        let send = |handle: &Arc<AddressHandle>| {
-            handle.send(
-                &transmit.mad,
-                self.public.remote_cm_qpn(),
-                transmit.pkey_index,
-            )
-        };
-        let sent = match &transmit.via {
-            Via::Handle(handle) => send(handle),
-            Via::Address(address) => port.agent.create_handle(address).and_then(|handle| {
-                self.keep_handle(handle.clone());
-                send(&handle)
-            }),
-        };
-        match sent {
-            Ok(()) => port.count_sent(transmit.kind, transmit.occasion),
-            Err(_) => self.adapter.count(Count::SendsLost),
-        }
-        if transmit.occasion == Occasion::EarlyRetry {
-            self.adapter.count(Count::EarlyRetries);
-        }
-    }
-
-    fn keep_handle(self: &Arc<Self>, handle: Arc<AddressHandle>) {
-        let mut spare = Some(handle);
+    /// Makes a handle, and keeps it for the messages that follow.
+    fn new_handle(
+        self: &Arc<Self>,
+        port: &Port,
+        address: AhAttr,
+        now: Instant,
+    ) -> Result<Arc<AddressHandle>> {
+        let handle = port.agent.create_handle(address)?;
+        let mut spare = None;
         let mut inner = self.inner.lock();
         if let Some(talk) = inner.talk().filter(|talk| !talk.exchange.is_idle()) {
-            core::mem::swap(&mut talk.handle, &mut spare);
-            self.arm(talk, clock::now());
+            spare = talk.handle.replace(handle.clone());
+            self.arm(talk, now);
         }
         drop(inner);
+        drop(spare);
+        Ok(handle)
     }
 
     fn remember(self: &Arc<Self>, talk: &mut Talk, answer: Answer, now: Instant) {
@@ -214,13 +213,11 @@ impl Id {
 
     /// A timer that would expire too soon is left alone: most are overtaken before they do.
     fn arm(self: &Arc<Self>, talk: &mut Talk, now: Instant) {
-        let handle_expires = talk.handle.as_ref().map(|_| now + HANDLE_LIFE);
-        let Some(due) = [talk.exchange.deadline(), handle_expires]
-            .into_iter()
-            .flatten()
-            .min()
-        else {
-            return;
+        let due = match (talk.exchange.deadline(), &talk.handle) {
+            (Some(deadline), Some(_)) => deadline.min(now + HANDLE_LIFE),
+            (Some(deadline), None) => deadline,
+            (None, Some(_)) => now + HANDLE_LIFE,
+            (None, None) => return,
         };
         if talk.armed.is_none_or(|armed| due < armed) {
             talk.armed = Some(due);
@@ -242,14 +239,14 @@ impl Id {
         let (before, port) = (talk.exchange.retry().copied(), &talk.route.port);
         let pace = (before.filter(|_| port.retries_early()))
             .map(|retry| port.peers.lock().pace(talk.route.peer(), retry.message()));
-        let effects = talk
+        let mut effects = talk
             .exchange
             .step(Input::Timer(pace), now)
             .unwrap_or_default();
         if let Some(retry) = before.filter(|_| effects.event.is_some()) {
             this.explain_giving_up(talk, &retry, now);
         }
-        this.commit(inner, effects, None, now);
+        this.commit(inner, &mut effects, None, now);
         drop(handle);
     }
 

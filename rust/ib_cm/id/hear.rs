@@ -29,7 +29,6 @@ pub(crate) enum Unheard<'a> {
 }
 
 impl Id {
-    #[expect(clippy::result_large_err, reason = "the message is handed back")]
     pub(crate) fn receive<'a>(self: &Arc<Self>, inbound: Inbound<'a>) -> Result<(), Unheard<'a>> {
         let alternate = match &inbound.message.body {
             Body::Lap(lap) => Some(
@@ -53,7 +52,7 @@ impl Id {
                 Err(Conflict::NoMemory) => return Err(Unheard::Dropped(Count::NoMemory)),
             }
         }
-        let effects = match talk.exchange.receive(&inbound.message, inbound.now) {
+        let mut effects = match talk.exchange.receive(inbound.message, inbound.now) {
             Ok(effects) => effects,
             Err(Refusal::Stranger) => return Err(Unheard::Stranger(inbound)),
             Err(_) => {
@@ -68,7 +67,7 @@ impl Id {
         } else if alternate.is_some() {
             talk.alternate = alternate;
         }
-        self.commit(inner, effects, Some(inbound.mad), inbound.now);
+        self.commit(inner, &mut effects, Some(inbound.mad), inbound.now);
         Ok(())
     }
 

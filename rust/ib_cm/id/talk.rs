@@ -128,33 +128,40 @@ impl Talk {
         ))
     }
 
-    /// The bytes of a message that the state machine has asked for.
-    pub(super) fn format(&mut self, message: Outgoing, guid: Guid, new_tid: u64) -> Option<Mad> {
+    /// Writes over zeros a message that the state machine has asked for.
+    pub(super) fn format(
+        &mut self,
+        message: Outgoing,
+        guid: Guid,
+        new_tid: u64,
+        mad: &mut Mad,
+    ) -> Option<()> {
         if let (Outgoing::Mra(_), Some(sender)) = (message, &mut self.sender) {
             // A Linux peer now waits this long between tries. Outlast two of them.
             sender.span = sender.span.max(MRA_SERVICE_TIMEOUT.span() * 3);
         }
         match &self.kept {
-            Some(kept) if Kind::of(kept) == Some(message.kind()) => Some(**kept),
-            _ => Some(
-                self.exchange
-                    .plain(message, guid, new_tid)?
-                    .emit(Payload::default()),
-            ),
+            Some(kept) if Kind::of(kept) == Some(message.kind()) => *mad = **kept,
+            _ => self
+                .exchange
+                .plain(message, guid, new_tid)
+                .as_ref()?
+                .write(Payload::default(), mad),
         }
+        Some(())
     }
 
     /// Lets go of what the state no longer needs.
     pub(super) fn tidy(&mut self) {
-        let awaited = self
-            .exchange
-            .retry()
-            .map(|retry| Outgoing::Awaited(retry.message()).kind());
         self.kept.take_if(|kept| {
+            let awaited = self
+                .exchange
+                .retry()
+                .map(|retry| Outgoing::Awaited(retry.message()).kind());
             let kind = Kind::of(kept);
             kind != awaited && !matches!(kind, Some(Kind::Rtu | Kind::Drep))
         });
-        if self.lane.is_none() && !self.exchange.is_pending_request() {
+        if self.pending.is_some() && self.lane.is_none() && !self.exchange.is_pending_request() {
             self.pending = None;
         }
     }

@@ -16,6 +16,8 @@ pub const MAD_SIZE: usize = 256;
 pub type Mad = [u8; MAD_SIZE];
 
 const HEADER_SIZE: usize = 24;
+/// Where the fixed fields begin, in bits.
+const BODY: usize = HEADER_SIZE * 8;
 const INFO_SIZE: usize = 72;
 
 /// The header fields that are the same in every CM message.
@@ -178,15 +180,15 @@ macro_rules! bodies {
                 }
             }
 
-            fn read(kind: Kind, mad: &Mad) -> Self {
+            fn read(&mut self, kind: Kind, mad: &Mad) {
                 match kind {
-                    $(Kind::$name => Self::$name(Field::read(mad, HEADER_SIZE * 8, 0)),)*
+                    $(Kind::$name => *self = Self::$name(Field::read(mad, BODY, 0)),)*
                 }
             }
 
             fn write(&self, mad: &mut Mad) {
                 match self {
-                    $(Self::$name(fields) => fields.write(mad, HEADER_SIZE * 8, 0),)*
+                    $(Self::$name(fields) => fields.write(mad, BODY, 0),)*
                 }
             }
         }
@@ -195,6 +197,11 @@ macro_rules! bodies {
 bodies!(Req Mra Rej Rep Rtu Dreq Drep SidrReq SidrRep Lap Apr);
 
 impl Message {
+    /// Something to [read](Self::read) over.
+    pub fn blank() -> Self {
+        Self::new(0, Body::Rtu(Ids::default()))
+    }
+
     /// A message with no options.
     pub const fn new(tid: u64, body: Body) -> Self {
         Self {
@@ -206,6 +213,13 @@ impl Message {
 
     /// Reads and checks a MAD.
     pub fn parse(mad: &Mad) -> Result<Self, ParseError> {
+        let mut message = Self::blank();
+        message.read(mad).map(|()| message)
+    }
+
+    /// The same in place, because moving a message costs more than reading a small one.
+    #[inline(never)]
+    pub fn read(&mut self, mad: &Mad) -> Result<(), ParseError> {
         let header @ Header {
             tid,
             attribute,
@@ -222,26 +236,30 @@ impl Message {
         {
             return Err(ParseError::Malformed);
         }
-        let body = Body::read(Kind::of(mad).ok_or(ParseError::Unknown)?, mad);
-        let valid = match body {
-            Body::Mra(mra) => mra.subject.0 <= Subject::OTHER.0,
-            Body::Rej(Rej { info_length, .. }) | Body::SidrRep(SidrRep { info_length, .. }) => {
-                usize::from(info_length) <= INFO_SIZE
-            }
+        let kind = Kind::of(mad).ok_or(ParseError::Unknown)?;
+        let valid = match kind {
+            Kind::Mra => Mra::read(mad, BODY, 0).subject.0 <= Subject::OTHER.0,
+            Kind::Rej => usize::from(Rej::read(mad, BODY, 0).info_length) <= INFO_SIZE,
+            Kind::SidrRep => usize::from(SidrRep::read(mad, BODY, 0).info_length) <= INFO_SIZE,
             _ => true,
         };
-        valid
-            .then_some(Self {
-                tid,
-                modifier,
-                body,
-            })
-            .ok_or(ParseError::Malformed)
+        if !valid {
+            return Err(ParseError::Malformed);
+        }
+        (self.tid, self.modifier) = (tid, modifier);
+        self.body.read(kind, mad);
+        Ok(())
     }
 
-    /// The bytes of the message. A payload that does not [fit](Payload::fits) is cut short.
+    /// The bytes of the message.
     pub fn emit(&self, payload: Payload<'_>) -> Mad {
         let mut mad = [0; MAD_SIZE];
+        self.write(payload, &mut mad);
+        mad
+    }
+
+    /// Writes the message over zeros. A payload that does not [fit](Payload::fits) is left out.
+    pub fn write(&self, payload: Payload<'_>, mad: &mut Mad) {
         let kind = self.body.kind();
         let attribute = Kind::FIRST_ATTRIBUTE + kind as u16;
         Header {
@@ -250,18 +268,17 @@ impl Message {
             modifier: self.modifier,
             ..CM_HEADER
         }
-        .write(&mut mad, 0, 0);
-        self.body.write(&mut mad);
-        for (place, bytes) in [
-            (kind.info(), payload.info),
-            (kind.private_data(), payload.private_data),
-        ] {
-            let place = mad.get_mut(place).unwrap_or_default();
-            place
-                .iter_mut()
-                .zip(bytes)
-                .for_each(|(to, from)| *to = *from);
-        }
-        mad
+        .write(mad, 0, 0);
+        self.body.write(mad);
+        let mut put = |place: Range<usize>, bytes: &[u8]| {
+            let place = mad
+                .get_mut(place)
+                .and_then(|place| place.get_mut(..bytes.len()));
+            if let Some(place) = place.filter(|place| !place.is_empty()) {
+                place.copy_from_slice(bytes);
+            }
+        };
+        put(kind.info(), payload.info);
+        put(kind.private_data(), payload.private_data);
     }
 }

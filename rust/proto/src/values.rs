@@ -2,6 +2,8 @@
 
 //! Values from the wire, in host byte order.
 
+use core::cmp::Ordering;
+
 /// A communication id: one end's name for a connection or a SIDR request. Zero means none.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct CommId(pub u32);
@@ -16,8 +18,21 @@ impl CommId {
 pub struct Guid(pub u64);
 
 /// The address of a port. On RoCE it is an IPv6 address, or an IPv4 address mapped to one.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Gid(pub [u8; 16]);
+
+/// As numbers, which is the order of the bytes without a call to `memcmp`.
+impl Ord for Gid {
+    fn cmp(&self, other: &Self) -> Ordering {
+        u128::from_be_bytes(self.0).cmp(&u128::from_be_bytes(other.0))
+    }
+}
+
+impl PartialOrd for Gid {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
 
 impl Gid {
     /// A GID from its subnet prefix and interface id.

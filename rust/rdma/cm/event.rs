@@ -47,7 +47,7 @@ impl PublicId {
     /// The consumer is owed one call at a time, and none after it has destroyed the id.
     pub fn deliver(&self, report: Report<'_>) -> c_int {
         let mut event = bindings::ib_cm_event::default();
-        let mut paths: [Option<bindings::sa_path_rec>; 2];
+        let (mut primary, mut alternate);
         event.event = match report {
             Report::Established => bindings::IB_CM_USER_ESTABLISHED,
             Report::TimewaitExit => bindings::IB_CM_TIMEWAIT_EXIT,
@@ -66,11 +66,8 @@ impl PublicId {
                 circumstances,
                 listener,
             } => {
-                paths = [&circumstances.primary, &circumstances.alternate]
-                    .map(|it| it.as_ref().map(path::to_c));
-                let [primary, alternate] = paths
-                    .each_mut()
-                    .map(|it| it.as_mut().map_or(ptr::null_mut(), ptr::from_mut));
+                primary = circumstances.primary.as_ref().map(path::to_c);
+                alternate = circumstances.alternate.as_ref().map(path::to_c);
                 let (kind, bytes) = (message.body.kind(), mad.as_mut_ptr());
                 event.private_data = bytes.wrapping_add(kind.private_data().start).cast();
                 let pointers = Pointers {
@@ -79,8 +76,8 @@ impl PublicId {
                         .sgid
                         .as_deref()
                         .map_or(ptr::null(), GidAttr::as_raw),
-                    primary,
-                    alternate,
+                    primary: primary.as_mut().map_or(ptr::null_mut(), ptr::from_mut),
+                    alternate: alternate.as_mut().map_or(ptr::null_mut(), ptr::from_mut),
                     info: bytes.wrapping_add(kind.info().start).cast(),
                 };
                 describe(&mut event, message, circumstances, &pointers)
@@ -90,7 +87,7 @@ impl PublicId {
             return EINVAL.to_errno();
         };
         // SAFETY: By `Callback`'s invariant the handler may be called. What the event points to
-        // is borrowed by `report`, or is in `paths`.
+        // is borrowed by `report`, or is a path declared above.
         unsafe { handler(self.as_opaque().get(), &event) }
     }
 }

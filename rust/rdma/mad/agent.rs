@@ -2,7 +2,7 @@
 
 //! The CM class's MAD agent, and the address handles that it sends with.
 
-use super::{AhAttr, ReceivedMad};
+use super::{reachability::LastRoute, AhAttr, ReceivedMad};
 use crate::{bindings, device::Port, Device};
 use core::ptr::NonNull;
 use kernel::{
@@ -46,6 +46,7 @@ pub struct Agent {
     drained: CondVar,
     queued: Atomic<u32>,
     hi_tid: Atomic<u32>,
+    last_route: LastRoute,
 }
 
 /// Counts in `passes`, and so keeps the agent, its PD and the driver.
@@ -72,6 +73,7 @@ impl Agent {
             drained <- new_condvar!(),
             queued: Atomic::new(0),
             hi_tid: Atomic::new(0),
+            last_route: LastRoute(Atomic::new(0)),
         });
         Arc::pin_init(agent, GFP_KERNEL)
     }
@@ -82,7 +84,7 @@ impl Agent {
     }
 
     /// Makes a handle for an address on this agent's port. It does not sleep.
-    pub fn create_handle(self: &Arc<Self>, address: &AhAttr) -> Result<Arc<AddressHandle>> {
+    pub fn create_handle(self: &Arc<Self>, address: AhAttr) -> Result<Arc<AddressHandle>> {
         let pass = {
             let mut gate = self.gate.lock();
             let raw = gate.open.ok_or(ENODEV)?;
@@ -99,14 +101,7 @@ impl Agent {
             bindings::rdma_create_ah((*(*pass.raw.0.as_ptr()).qp).pd, &mut attr, 0)
         })?;
         let raw = NonNull::new(raw).ok_or(ENOMEM)?;
-        Ok(Arc::new(
-            AddressHandle {
-                raw,
-                address: address.clone(),
-                pass,
-            },
-            GFP_ATOMIC,
-        )?)
+        Ok(Arc::new(AddressHandle { raw, address, pass }, GFP_ATOMIC)?)
     }
 }
 
@@ -136,12 +131,14 @@ impl AddressHandle {
     }
 
     /// Sends a MAD once, without sleeping. An error means that it is lost.
-    pub fn send(self: &Arc<Self>, mad: &Mad, remote_qpn: u32, pkey_index: u16) -> Result {
+    pub fn send(self: Arc<Self>, mad: &Mad, remote_qpn: u32, pkey_index: u16) -> Result {
         let roce_sgid = self
             .address
             .sgid()
             .filter(|_| self.address.next_hop().is_some());
-        if roce_sgid.is_some_and(|sgid| !sgid.reaches(self.address.dgid())) {
+        if roce_sgid
+            .is_some_and(|sgid| !sgid.reaches(self.address.dgid(), &self.pass.agent.last_route))
+        {
             return Err(EHOSTUNREACH);
         }
         let queued = &self.pass.agent.queued;
@@ -166,9 +163,9 @@ impl AddressHandle {
         // reference to the handle, for `finish` to drop: from the send handler, or from here if the
         // MAD layer will not call that.
         unsafe {
-            (*buffer).mad.cast::<Mad>().write(*mad);
+            (*buffer).mad.cast::<Mad>().copy_from_nonoverlapping(mad, 1);
             (*buffer).ah = self.raw.as_ptr();
-            (*buffer).context[0] = self.clone().into_raw().cast_mut().cast();
+            (*buffer).context[0] = self.into_raw().cast_mut().cast();
             to_result(bindings::ib_post_send_mad(buffer, core::ptr::null_mut()))
                 .inspect_err(|_| Self::finish(buffer))
         }

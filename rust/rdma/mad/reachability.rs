@@ -6,8 +6,13 @@
 //! services QP back from there, so the port would never connect again.
 
 use crate::{bindings, GidAttr};
-use core::net::Ipv6Addr;
-use kernel::{error::from_err_ptr, sync::rcu};
+use kernel::{
+    error::from_err_ptr,
+    sync::{
+        atomic::{Atomic, Relaxed},
+        rcu,
+    },
+};
 use proto::Gid;
 
 impl GidAttr {
@@ -24,46 +29,66 @@ impl GidAttr {
     }
 
     /// Whether a packet from this RoCE entry to `destination` can be sent now.
-    pub(super) fn reaches(&self, destination: Gid) -> bool {
+    pub(super) fn reaches(&self, destination: Gid, last: &LastRoute) -> bool {
         // SAFETY: `irqs_disabled` has no requirements.
         let can_route = self.device().is_rxe() && !unsafe { bindings::irqs_disabled() };
         // SAFETY: The netdev is valid under the read lock, and interrupts are on.
         self.with_netdev(|netdev| {
-            !can_route || unsafe { has_route(netdev, self.gid(), destination) }
+            !can_route || unsafe { self.has_route(netdev, destination, last) }
         })
     }
+
+    /// # Safety
+    ///
+    /// `netdev` must be valid under the caller's RCU read lock, and interrupts must be enabled.
+    unsafe fn has_route(
+        &self,
+        netdev: *mut bindings::net_device,
+        destination: Gid,
+        last: &LastRoute,
+    ) -> bool {
+        // SAFETY: The caller vouches for the netdev, and the read lock keeps its namespace.
+        let (net, index) = unsafe { (bindings::dev_net_rcu(netdev), (*netdev).ifindex) };
+        let (Some(from), Some(to)) = (ipv4(self.gid()), ipv4(destination)) else {
+            let [from, to] = [self.gid(), destination].map(crate::gid::to_c);
+            let (from, to) = ((&raw const from).cast(), (&raw const to).cast());
+            // SAFETY: As above, and an `in6_addr` is a GID's 16 bytes.
+            return unsafe { is_usable(bindings::ip6_route_output_udp(net, index, from, to)) };
+        };
+        // SAFETY: As above.
+        let generation = unsafe { bindings::rt_genid_ipv4(net) } as u16;
+        let route = (u64::from(to) << 32) | (u64::from(self.index()) << 16) | u64::from(generation);
+        if last.0.load(Relaxed) == route {
+            return true;
+        }
+        // SAFETY: As above, and an `rtable` begins with its `dst_entry`.
+        let usable =
+            unsafe { is_usable(bindings::ip_route_output_udp(net, index, from, to).cast()) };
+        last.0.store(if usable { route } else { 0 }, Relaxed);
+        usable
+    }
+}
+
+/// The IPv4 route that a port last found: its destination, its source's place in the GID table,
+/// and the namespace's generation, which every change of an address or a route advances.
+pub(super) struct LastRoute(pub(super) Atomic<u64>);
+
+fn ipv4(gid: Gid) -> Option<u32> {
+    let interface_id = gid.interface_id();
+    (gid.prefix() == 0 && interface_id >> 32 == 0xffff).then_some((interface_id as u32).to_be())
 }
 
 /// # Safety
 ///
-/// `netdev` must be valid under the caller's RCU read lock, and interrupts must be enabled.
-unsafe fn has_route(netdev: *mut bindings::net_device, source: Gid, destination: Gid) -> bool {
-    let ipv4 = |gid: Gid| {
-        Ipv6Addr::from(gid.0)
-            .to_ipv4_mapped()
-            .map(|ip| ip.to_bits().to_be())
-    };
-    // SAFETY: The caller vouches for the netdev, and the read lock keeps its namespace. An
-    // `in6_addr` is a GID's 16 bytes, and an `rtable` begins with its `dst_entry`.
+/// `route` must be null, an error pointer, or a reference that the caller gives up.
+unsafe fn is_usable(route: *mut bindings::dst_entry) -> bool {
+    if from_err_ptr(route).is_err() || route.is_null() {
+        return false;
+    }
+    // SAFETY: The caller vouches for it.
     unsafe {
-        let (net, index) = (bindings::dev_net_rcu(netdev), (*netdev).ifindex);
-        let route: *mut bindings::dst_entry = match (ipv4(source), ipv4(destination)) {
-            (Some(from), Some(to)) => bindings::ip_route_output_udp(net, index, from, to).cast(),
-            _ => {
-                let [from, to] = [source, destination].map(crate::gid::to_c);
-                bindings::ip6_route_output_udp(
-                    net,
-                    index,
-                    (&raw const from).cast(),
-                    (&raw const to).cast(),
-                )
-            }
-        };
-        if from_err_ptr(route).is_err() || route.is_null() {
-            return false;
-        }
-        let usable = (*route).error == 0;
+        let error = (*route).error;
         bindings::dst_release(route);
-        usable
+        error == 0
     }
 }

@@ -85,6 +85,7 @@ fn rej(reason: RejectReason, subject: Subject, named: bool) -> Effects {
 
 impl State {
     /// The next state, and what to do on the way there.
+    #[inline(always)]
     #[rustfmt::skip]
     pub fn step(self, input: Input, terms: Terms, now: Instant) -> Result<(Self, Effects), Refusal> {
         use {Alternate::{LapRcvd, Untouched}, Input::*, Kind::{Dreq, Drep, Lap, Rep, Req, Rtu}, State::*};
@@ -105,6 +106,11 @@ impl State {
         };
         let dreq_rcvd = DreqRcvd { answer_by: Some(now + DREP_GRACE) };
         let drep = Effects::send(Outgoing::Drep);
+
+        let input = match (self, input) {
+            (ReqRcvd { .. } | RepSent(_) | RepRcvd { .. }, Destroy) => Reject(RejectReason::CONSUMER_DEFINED),
+            _ => input,
+        };
 
         Ok(match (self, input) {
             (ReqSent(retry), Granted) if retry.sends() == 0 => (ReqSent(sent(Awaited::Req)), send(Awaited::Req)),
@@ -141,10 +147,6 @@ impl State {
             (RepRcvd { mra: true }, Received(Rep)) => (self, Effects::repeat(Outgoing::Mra(Subject::REP))),
             (RepRcvd { .. }, Received(Dreq)) => (dreq_rcvd, Effects::RECEIVED),
             (RepRcvd { .. }, Rej(_)) => (timewait(Ending::Reject), Effects::RECEIVED),
-
-            (ReqRcvd { .. } | RepSent(_) | RepRcvd { .. }, Destroy) => {
-                return self.step(Reject(RejectReason::CONSUMER_DEFINED), terms, now)
-            }
 
             (Established(_), Destroy) if terms.is_shared => (timewait(Ending::Left), Effects::NONE),
             (Established(_), Disconnect | Destroy) => (DreqSent(Retry::unsent(Awaited::Dreq)), Effects::NONE),

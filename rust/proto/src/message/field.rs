@@ -11,37 +11,27 @@ pub(super) trait Field {
     fn write(&self, mad: &mut Mad, at: usize, width: usize);
 }
 
-/// The bytes that a field of up to 64 bits touches, the bits to its right, and its mask.
+/// A field of up to 64 bits lies in the 8 bytes from its first. This gives the index of that byte,
+/// the bits to the field's right, and its mask.
 #[inline(always)]
-const fn place(at: usize, width: usize) -> (core::ops::Range<usize>, usize, u64) {
-    let end = (at + width).div_ceil(8);
-    (at / 8..end, end * 8 - at - width, u64::MAX >> (64 - width))
+const fn place(at: usize, width: usize) -> (usize, usize, u64) {
+    (at / 8, 64 - at % 8 - width, u64::MAX >> (64 - width))
 }
 
 impl Field for u64 {
     #[inline(always)]
     fn read(mad: &Mad, at: usize, width: usize) -> Self {
-        let (bytes, shift, mask) = place(at, width);
-        let bytes = mad.get(bytes).unwrap_or_default();
-        let word = bytes
-            .iter()
-            .fold(0, |word, &byte| (word << 8) | u64::from(byte));
-        (word >> shift) & mask
+        let (first, shift, mask) = place(at, width);
+        let word = mad.get(first..).and_then(<[u8]>::first_chunk);
+        word.map_or(0, |word| (u64::from_be_bytes(*word) >> shift) & mask)
     }
 
     /// The field must be zero beforehand.
     #[inline(always)]
     fn write(&self, mad: &mut Mad, at: usize, width: usize) {
-        let (bytes, shift, mask) = place(at, width);
-        let value = ((self & mask) << shift).to_le_bytes();
-        for (byte, part) in mad
-            .get_mut(bytes)
-            .unwrap_or_default()
-            .iter_mut()
-            .rev()
-            .zip(value)
-        {
-            *byte |= part;
+        let (first, shift, mask) = place(at, width);
+        if let Some(word) = mad.get_mut(first..).and_then(<[u8]>::first_chunk_mut) {
+            *word = (u64::from_ne_bytes(*word) | ((self & mask) << shift).to_be()).to_ne_bytes();
         }
     }
 }
@@ -81,13 +71,15 @@ numeric! {
 impl Field for Gid {
     #[inline(always)]
     fn read(mad: &Mad, at: usize, _: usize) -> Self {
-        Gid::new(u64::read(mad, at, 64), u64::read(mad, at + 64, 64))
+        let bytes = mad.get(at / 8..).and_then(<[u8]>::first_chunk);
+        Gid(bytes.copied().unwrap_or_default())
     }
 
     #[inline(always)]
     fn write(&self, mad: &mut Mad, at: usize, _: usize) {
-        self.prefix().write(mad, at, 64);
-        self.interface_id().write(mad, at + 64, 64);
+        if let Some(bytes) = mad.get_mut(at / 8..).and_then(<[u8]>::first_chunk_mut) {
+            *bytes = self.0;
+        }
     }
 }
 
