@@ -25,12 +25,15 @@ use rdma::{
     client::{Client, Slot},
     clock, impl_has_timer,
     mad::{self, ReceivedMad},
-    work::Timer,
+    work::{OwnedQueue, Timer},
     Device,
 };
 
 /// How often old records and idle peers are cleared away, while there are any.
 const SWEEP_INTERVAL: Span = Span::from_millis(10_000);
+
+/// More exchanges than this at once on a port are a burst.
+const BURST: usize = 8;
 
 static CLIENT: Slot<Adapter> = Slot::new();
 
@@ -68,6 +71,15 @@ impl Adapter {
 
     pub(crate) fn count(&self, counter: Count) {
         self.shared.diagnostics.count(counter);
+    }
+
+    /// Each exchange that has lately sent anything holds an address handle, so those measure load.
+    pub(crate) fn handler_queue(&self) -> &OwnedQueue {
+        if self.ports.iter().any(|port| port.agent.handles() > BURST) {
+            &self.shared.burst_handlers
+        } else {
+            &self.shared.handlers
+        }
     }
 
     /// An id that none of the last 2^32 - 2 calls returned.

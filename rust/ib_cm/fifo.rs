@@ -4,9 +4,9 @@
 
 use kernel::rbtree::{RBTree, RBTreeNodeReservation};
 
-/// An item's place in a queue.
+/// An item's place in a queue: a big-endian count, as bytes so that it packs tightly in an id.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Ticket(u64);
+pub(crate) struct Ticket([u8; 5]);
 
 pub(crate) struct Fifo<T> {
     items: RBTree<Ticket, T>,
@@ -27,10 +27,17 @@ impl<T> Default for Fifo<T> {
 impl<T> Fifo<T> {
     /// Gives the item back if there is no memory. Does not sleep.
     pub(crate) fn push(&mut self, item: T) -> Result<Ticket, T> {
-        let Ok(node) = RBTreeNodeReservation::new(crate::atomic()) else {
+        if self.is_empty() {
+            self.next = 0;
+        }
+        // At a million a second, a queue would have to go twelve days without emptying to run out.
+        let ([0, 0, 0, count @ ..], Ok(node)) = (
+            self.next.to_be_bytes(),
+            RBTreeNodeReservation::new(crate::atomic()),
+        ) else {
             return Err(item);
         };
-        let ticket = Ticket(self.next);
+        let ticket = Ticket(count);
         self.next += 1;
         self.len += 1;
         self.items.insert(node.into_node(ticket, item));

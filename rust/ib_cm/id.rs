@@ -53,13 +53,13 @@ pub(crate) struct Inner {
     /// The reference that the consumer's pointer stands for. It is gone once the id is destroyed.
     owner: Option<Arc<Id>>,
     mailbox: Mailbox,
-    /// The consumer's handler is running.
-    is_delivering: bool,
 }
 
 type Locked<'a> = SpinLockIrqGuard<'a, Inner>;
 
 /// The consumer points at `public`, which must therefore come first.
+///
+/// In its `Arc` this just fits 512 bytes. One more word would double that.
 #[pin_data]
 #[repr(C)]
 pub(crate) struct Id {
@@ -105,7 +105,6 @@ impl Id {
             role: Role::Unused,
             owner: None,
             mailbox: Mailbox::default(),
-            is_delivering: false,
         };
         let id = pin_init!(Self {
             public: PublicId::new(&adapter.device, callback, local_id),
@@ -177,8 +176,8 @@ impl Id {
         }
         let mut inner = self.inner.lock();
         inner.owner = None;
-        inner.mailbox = Mailbox::default();
-        let (now, is_delivering) = (clock::now(), inner.is_delivering);
+        inner.mailbox.clear();
+        let (now, is_delivering) = (clock::now(), inner.mailbox.is_delivering);
         let step = inner.talk().and_then(|talk| {
             let effects = talk.exchange.step(Input::Destroy, now).ok()?;
             let stays = talk.exchange.outlives_consumer();
@@ -197,7 +196,7 @@ impl Id {
         }
         if is_delivering {
             let mut inner = self.inner.lock();
-            while inner.is_delivering {
+            while inner.mailbox.is_delivering {
                 self.adapter.handler_returned.wait(&mut inner);
             }
         }
@@ -226,6 +225,7 @@ impl Id {
         };
         // A handler that has it just now may yet take it, and must then hear that it is over.
         let event = inner
+            .mailbox
             .is_delivering
             .then_some(Event::Unanswered(Awaited::Rep));
         self.commit(inner, &mut Effects { event, ..effects }, None, now);
@@ -240,7 +240,7 @@ impl Id {
 
     fn abandon(self: &Arc<Self>, mut inner: Locked<'_>) {
         inner.owner = None;
-        inner.mailbox = Mailbox::default();
+        inner.mailbox.clear();
         self.retire(inner);
     }
 
@@ -259,7 +259,7 @@ impl Id {
         match inner.talk().map(|talk| talk.lane) {
             None => {}
             // Nobody else would destroy a request that no consumer has seen.
-            Some(Some(_)) if !inner.is_delivering => self.abandon(inner),
+            Some(Some(_)) if !inner.mailbox.is_delivering => self.abandon(inner),
             Some(_) => self.retire(inner),
         }
     }

@@ -59,7 +59,7 @@ pub(crate) enum Cause {
     Stale,
     Unusable(RejectReason),
     NoWayBack(Error),
-    Unanswered { tries: u16, waited: Span },
+    Unanswered { tries: u8, waited: Span },
     NeverAccepted { waited: Span },
     ReservedServiceId,
 }

@@ -187,6 +187,7 @@ fn admit(inbound: Inbound<'_>, address: AhAttr, request: &Request, listener: Arc
             origin,
             fingerprint,
             span,
+            is_patient: false,
         },
         &listener,
     );

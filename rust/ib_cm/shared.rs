@@ -31,9 +31,10 @@ pub(crate) static SHARED: Global<Shared> = Global::new();
 
 #[pin_data]
 pub(crate) struct Shared {
-    /// Runs consumers' handlers. A per-CPU queue works through a burst on one thread, and starts
-    /// another only when a handler sleeps.
+    /// Runs consumers' handlers on whichever CPU is free, but wakes a thread for each.
     pub(crate) handlers: OwnedQueue,
+    /// Works through a burst on one thread, and starts another only when a handler sleeps.
+    pub(crate) burst_handlers: OwnedQueue,
     /// Separate, so that a retry never waits behind a handler.
     pub(crate) timers: OwnedQueue,
     pub(crate) resolvers: OwnedQueue,
@@ -51,6 +52,7 @@ impl Shared {
         self.resolvers.flush();
         self.timers.flush();
         self.handlers.flush();
+        self.burst_handlers.flush();
     }
 
     pub(crate) fn next_adapter_serial(&self) -> u64 {
@@ -71,7 +73,8 @@ pub(crate) struct Owner {
 impl Owner {
     pub(crate) fn new() -> Result<Self> {
         let shared = try_pin_init!(Shared {
-            handlers: OwnedQueue::new(c"ib_cm", WQ_PERCPU, MAX_HANDLERS)?,
+            handlers: OwnedQueue::new(c"ib_cm", WQ_UNBOUND, 0)?,
+            burst_handlers: OwnedQueue::new(c"ib_cm_burst", WQ_PERCPU, MAX_HANDLERS)?,
             timers: OwnedQueue::new(c"ib_cm_timer", WQ_PERCPU, 0)?,
             resolvers: OwnedQueue::new(c"ib_cm_resolve", WQ_UNBOUND, MAX_RESOLVERS)?,
             diagnostics: Diagnostics::new()?,

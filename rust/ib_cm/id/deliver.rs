@@ -37,11 +37,15 @@ impl Id {
     /// Has the mailbox emptied.
     pub(crate) fn schedule(self: &Arc<Self>) {
         // An error means that the work is queued already.
-        let _ = self.adapter.shared.handlers.enqueue(self.clone());
+        let _ = self.adapter.handler_queue().enqueue(self.clone());
     }
 
     /// Returns the lock if there may be more to deliver.
     fn deliver_one<'a>(self: &'a Arc<Self>, mut inner: Locked<'a>) -> Option<Locked<'a>> {
+        // The work can run on both queues at once.
+        if inner.mailbox.is_delivering {
+            return None;
+        }
         let (event, mut mad) = inner.mailbox.pop()?;
         let request = inner.talk().and_then(|talk| {
             talk.lane
@@ -136,7 +140,7 @@ impl Id {
             // The device has been removed.
             (Event::Received, None) => return (inner, None),
         };
-        inner.is_delivering = true;
+        inner.mailbox.is_delivering = true;
         drop(inner);
 
         let result = match listener {
@@ -149,7 +153,7 @@ impl Id {
         drop(circumstances.sgid.take());
 
         let mut inner = self.inner.lock();
-        inner.is_delivering = false;
+        inner.mailbox.is_delivering = false;
         if inner.is_orphan() {
             self.adapter.handler_returned.notify_all();
         }

@@ -77,7 +77,7 @@ impl Id {
         } else if let Some(event) = effects.event {
             let is_taken = talk.lane.is_none();
             inner.mailbox.push(event, mad);
-            if is_taken && !inner.is_delivering {
+            if is_taken && !inner.mailbox.is_delivering {
                 self.schedule();
             }
         }
@@ -219,8 +219,8 @@ impl Id {
             (None, Some(_)) => now + HANDLE_LIFE,
             (None, None) => return,
         };
-        if talk.armed.is_none_or(|armed| due < armed) {
-            talk.armed = Some(due);
+        if due < talk.armed {
+            talk.armed = due;
             Timer::arm(self, &self.adapter.shared.timers, due - now);
         }
     }
@@ -234,7 +234,7 @@ impl Id {
         if is_orphan && talk.route.is_dead() {
             return this.retire(inner);
         }
-        talk.armed = None;
+        talk.armed = Instant::NEVER;
         let handle = talk.handle.take();
         let (before, port) = (talk.exchange.retry().copied(), &talk.route.port);
         let pace = (before.filter(|_| port.retries_early()))

@@ -93,6 +93,7 @@ impl Id {
             origin,
             fingerprint: inbound.fingerprint(origin),
             span: connection.peer_span(),
+            is_patient: false,
         });
         let waited = inbound.now.nanos().saturating_sub(talk.started.nanos());
         self.adapter.shared.diagnostics.connected(waited);

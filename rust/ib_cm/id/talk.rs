@@ -27,6 +27,8 @@ pub(crate) struct Sender {
     pub(crate) fingerprint: Fingerprint,
     /// How long it may go on repeating that message.
     pub(crate) span: Span,
+    /// It has had an MRA from us.
+    pub(crate) is_patient: bool,
 }
 
 pub(crate) struct Talk {
@@ -40,8 +42,8 @@ pub(crate) struct Talk {
     /// Serves a run of messages, until the timer next expires.
     pub(super) handle: Option<Arc<AddressHandle>>,
     pub(super) slot: Slot,
-    /// When the timer expires, if it is armed.
-    pub(super) armed: Option<Instant>,
+    /// When the timer expires.
+    pub(super) armed: Instant,
     pub(super) pending: Option<Pending>,
     /// Where a request waits, until a consumer has taken it.
     pub(super) lane: Option<Lane>,
@@ -65,7 +67,7 @@ impl Talk {
             kept: None,
             handle: None,
             slot: Slot::None,
-            armed: None,
+            armed: Instant::NEVER,
             pending: None,
             lane: None,
             is_adopted: false,
@@ -118,12 +120,14 @@ impl Talk {
             Answer::SidrRep(_) => self.kept.take(),
         };
         let sender = self.sender?;
+        // After an MRA a Linux peer waits its whole timeout between tries. Outlast two of them.
+        let patience = MRA_SERVICE_TIMEOUT.span() * if sender.is_patient { 3 } else { 0 };
         Some((
             sender.fingerprint,
             Record {
                 answer,
                 original,
-                expires: now + sender.span,
+                expires: now + sender.span.max(patience),
             },
         ))
     }
@@ -137,8 +141,7 @@ impl Talk {
         mad: &mut Mad,
     ) -> Option<()> {
         if let (Outgoing::Mra(_), Some(sender)) = (message, &mut self.sender) {
-            // A Linux peer now waits this long between tries. Outlast two of them.
-            sender.span = sender.span.max(MRA_SERVICE_TIMEOUT.span() * 3);
+            sender.is_patient = true;
         }
         match &self.kept {
             Some(kept) if Kind::of(kept) == Some(message.kind()) => *mad = **kept,

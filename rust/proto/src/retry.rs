@@ -29,7 +29,7 @@ pub struct Budget {
 
 impl Budget {
     fn sends(self) -> u32 {
-        u32::from(self.retries) + 1
+        self.retries.saturating_add(1).into()
     }
 
     /// The time from the first send to giving up.
@@ -79,12 +79,13 @@ pub enum Verdict {
 pub struct Retry {
     message: Awaited,
     first_sent: Instant,
-    last_sent: Instant,
+    /// From `first_sent`.
+    last_sent: Span,
     /// When to give up, from `first_sent`.
     limit: Span,
     /// When to look again, from `last_sent`.
     check: Span,
-    sends: u16,
+    sends: u8,
     acknowledged: bool,
     /// It has been sent once, lately, and nothing has been heard.
     in_flight: bool,
@@ -96,7 +97,7 @@ impl Retry {
         Self {
             message,
             first_sent: Instant::default(),
-            last_sent: Instant::default(),
+            last_sent: Span::ZERO,
             limit: Span::ZERO,
             check: Span::ZERO,
             sends: 0,
@@ -123,8 +124,8 @@ impl Retry {
         self.message
     }
 
-    /// How often it has been sent.
-    pub fn sends(&self) -> u16 {
+    /// How often it has been sent, up to 255.
+    pub fn sends(&self) -> u8 {
         self.sends
     }
 
@@ -145,7 +146,7 @@ impl Retry {
 
     /// When [`Self::poll`] is next due.
     pub fn deadline(&self) -> Option<Instant> {
-        (self.sends > 0).then(|| self.last_sent + self.check)
+        (self.sends > 0).then(|| self.last_sent() + self.check)
     }
 
     /// What an answer that arrives now says of the peer.
@@ -155,7 +156,7 @@ impl Retry {
         let since = if self.acknowledged {
             self.first_sent
         } else {
-            self.last_sent
+            self.last_sent()
         };
         (self.sends > 0).then_some(Sample {
             message: self.message,
@@ -184,13 +185,13 @@ impl Retry {
         let early = pace
             .filter(|_| self.may_go_early(budget))
             .map(|pace| self.early_gap(pace));
-        let verdict = if now >= self.last_sent + normal {
+        let verdict = if now >= self.last_sent() + normal {
             Verdict::Send
-        } else if early.is_some_and(|gap| now >= self.last_sent + gap) {
+        } else if early.is_some_and(|gap| now >= self.last_sent() + gap) {
             Verdict::SendEarly
         } else {
             // Keep looking, because a later message may be answered at any time.
-            let soon = (now - self.last_sent) + MIN_PATIENCE;
+            let soon = (now - self.last_sent()) + MIN_PATIENCE;
             self.check = early.map_or(normal, |gap| gap.min(soon).min(normal));
             self.in_flight &= self.age(now) < LONGEST_FLIGHT;
             if self.in_flight {
@@ -202,9 +203,13 @@ impl Retry {
         verdict
     }
 
+    fn last_sent(&self) -> Instant {
+        self.first_sent + self.last_sent
+    }
+
     fn count_send(&mut self, budget: Budget, now: Instant) {
         self.sends = self.sends.saturating_add(1);
-        (self.last_sent, self.in_flight) = (now, false);
+        (self.last_sent, self.in_flight) = (self.age(now), false);
         self.check = self.normal_gap(budget);
         if self.may_go_early(budget) {
             self.check = self.check.min(MIN_PATIENCE);
@@ -212,12 +217,12 @@ impl Retry {
     }
 
     fn may_go_early(&self, budget: Budget) -> bool {
-        !self.acknowledged && self.sends <= self.message.early_retries(budget).into()
+        !self.acknowledged && self.sends <= self.message.early_retries(budget)
     }
 
     /// The time from the last send to the next, or to giving up.
     fn normal_gap(&self, budget: Budget) -> Span {
-        let left = (self.first_sent + self.limit) - self.last_sent;
+        let left = (self.first_sent + self.limit) - self.last_sent();
         if self.acknowledged {
             // A peer that states a short interval and asks for a long wait must not get a flood.
             left.min(budget.interval.max(self.limit / 256))
@@ -229,9 +234,9 @@ impl Retry {
     /// The time from the last send until the message counts as lost.
     fn early_gap(&self, pace: Pace) -> Span {
         let backed_off = pace.patience * (1 << (self.sends.clamp(1, 16) - 1));
-        let jitter = (backed_off / 128) * (mix(self.last_sent.nanos(), !0 / 7) % 16) as u32;
+        let jitter = (backed_off / 128) * (mix(self.last_sent().nanos(), !0 / 7) % 16) as u32;
         let overdue = backed_off + jitter;
-        if pace.newest_answered > self.last_sent {
+        if pace.newest_answered > self.last_sent() {
             return overdue;
         }
         // A peer that is still answering older messages has ours in its queue.
@@ -240,6 +245,6 @@ impl Retry {
         } else {
             overdue
         };
-        (pace.last_answer - self.last_sent) + silence
+        (pace.last_answer - self.last_sent()) + silence
     }
 }

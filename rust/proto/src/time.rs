@@ -11,6 +11,9 @@ const NANOS_PER_MILLI: u64 = 1_000_000;
 pub struct Instant(u64);
 
 impl Instant {
+    /// Later than any other.
+    pub const NEVER: Self = Self(u64::MAX);
+
     /// The instant this many nanoseconds after the clock's origin.
     pub const fn from_nanos(nanos: u64) -> Self {
         Self(nanos)

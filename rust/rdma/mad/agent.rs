@@ -28,20 +28,17 @@ unsafe impl Send for RawAgent {}
 // SAFETY: As above.
 unsafe impl Sync for RawAgent {}
 
-struct Gate {
-    open: Option<RawAgent>,
-    passes: usize,
-}
-
 /// A port's sender. It works while a [`Registration`] exists for it.
 ///
 /// # Invariants
 ///
-/// The agent that `open` names, or last named, stays registered while `passes` is not zero.
+/// The agent that `gate` names, or last named, stays registered while `passes` is not zero.
 #[pin_data]
 pub struct Agent {
     #[pin]
-    gate: SpinLockIrq<Gate>,
+    gate: SpinLockIrq<Option<RawAgent>>,
+    /// Changed only under `gate`.
+    passes: Atomic<usize>,
     #[pin]
     drained: CondVar,
     queued: Atomic<u32>,
@@ -57,9 +54,8 @@ struct Pass {
 
 impl Drop for Pass {
     fn drop(&mut self) {
-        let mut gate = self.agent.gate.lock();
-        gate.passes -= 1;
-        if gate.passes == 0 && gate.open.is_none() {
+        let gate = self.agent.gate.lock();
+        if self.agent.passes.fetch_sub(1, Relaxed) == 1 && gate.is_none() {
             self.agent.drained.notify_all();
         }
     }
@@ -69,7 +65,8 @@ impl Agent {
     /// An agent that is not registered yet.
     pub fn new() -> Result<Arc<Self>> {
         let agent = pin_init!(Self {
-            gate <- new_spinlock_irq!(Gate { open: None, passes: 0 }),
+            gate <- new_spinlock_irq!(None),
+            passes: Atomic::new(0),
             drained <- new_condvar!(),
             queued: Atomic::new(0),
             hi_tid: Atomic::new(0),
@@ -83,12 +80,17 @@ impl Agent {
         (u64::from(self.hi_tid.load(Relaxed)) << 32) | u64::from(low)
     }
 
+    /// How many address handles exist.
+    pub fn handles(&self) -> usize {
+        self.passes.load(Relaxed)
+    }
+
     /// Makes a handle for an address on this agent's port. It does not sleep.
     pub fn create_handle(self: &Arc<Self>, address: AhAttr) -> Result<Arc<AddressHandle>> {
         let pass = {
-            let mut gate = self.gate.lock();
-            let raw = gate.open.ok_or(ENODEV)?;
-            gate.passes += 1;
+            let gate = self.gate.lock();
+            let raw = gate.ok_or(ENODEV)?;
+            self.passes.add(1, Relaxed);
             Pass {
                 agent: self.clone(),
                 raw,
@@ -240,7 +242,7 @@ impl<T: Receiver> Registration<T> {
         agent
             .hi_tid
             .store(unsafe { (*raw.0.as_ptr()).hi_tid }, Relaxed);
-        agent.gate.lock().open = Some(raw);
+        *agent.gate.lock() = Some(raw);
         let (device, port_number) = (port.device().into(), port.number());
         let this = Self {
             raw,
@@ -299,8 +301,8 @@ impl<T: Receiver> Drop for Registration<T> {
         // The device may be dead already, and then the flag does not matter.
         let _ = self.change_capabilities(0, bindings::IB_PORT_CM_SUP as u32);
         let mut gate = self.agent.gate.lock();
-        gate.open = None;
-        while gate.passes != 0 {
+        *gate = None;
+        while self.agent.handles() != 0 {
             self.agent.drained.wait(&mut gate);
         }
         drop(gate);
