@@ -89,8 +89,8 @@ mckey_to() {
 # hold_connection ADDRESS PORT: connects in the background and keeps pinging, into $held_output.
 hold_connection() {
 	held_output=$(mktemp)
-	on "$SERVER" rping -s -a "$1" -p "$2" &
+	on "$SERVER" chrt --idle 0 rping -s -a "$1" -p "$2" &
 	wait_for is_listening "$SERVER" "$2"
-	on "$CLIENT" stdbuf -oL rping -c -a "$1" -p "$2" -v >"$held_output" &
+	on "$CLIENT" chrt --idle 0 stdbuf -oL rping -c -a "$1" -p "$2" -v >"$held_output" &
 	wait_for grep -q '^ping data' "$held_output"
 }
