@@ -48,8 +48,16 @@ impl<T> Fifo<T> {
         pop_first(&mut self.items).inspect(|_| self.len -= 1)
     }
 
-    pub(crate) fn remove(&mut self, ticket: Ticket) {
-        self.len -= usize::from(self.items.remove(&ticket).is_some());
+    /// Tickets start again when the queue empties, so a ticket alone may name a later item.
+    pub(crate) fn remove_if(&mut self, ticket: Ticket, is_it: impl FnOnce(&T) -> bool) {
+        if let Some(entry) = self
+            .items
+            .find_mut(&ticket)
+            .filter(|entry| is_it(entry.get()))
+        {
+            entry.remove();
+            self.len -= 1;
+        }
     }
 
     pub(crate) fn len(&self) -> usize {

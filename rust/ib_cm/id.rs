@@ -171,10 +171,12 @@ impl Id {
     /// Tells the peer, waits for a running handler, and ends the id's events. It does not wait for
     /// the network: a DREQ that is owed goes on without the consumer.
     pub(crate) fn destroy(self: &Arc<Self>) {
-        if !self.stop_listening() {
-            return;
+        if self.stop_listening() {
+            self.destroy_locked(self.inner.lock());
         }
-        let mut inner = self.inner.lock();
+    }
+
+    fn destroy_locked(self: &Arc<Self>, mut inner: Locked<'_>) {
         inner.owner = None;
         inner.mailbox.clear();
         let (now, is_delivering) = (clock::now(), inner.mailbox.is_delivering);

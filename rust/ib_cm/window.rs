@@ -88,13 +88,13 @@ impl Peers {
     }
 
     /// Gives a slot or a place back, and says whether [`Self::next`] has work to do.
-    pub(crate) fn leave(&mut self, address: Gid, slot: Slot) -> bool {
+    pub(crate) fn leave(&mut self, address: Gid, id: &Arc<Id>, slot: Slot) -> bool {
         let Some(peer) = self.tree.get_mut(&address) else {
             return false;
         };
         match slot {
             Slot::None => {}
-            Slot::Queued(ticket) => peer.waiting.remove(ticket),
+            Slot::Queued(ticket) => peer.waiting.remove_if(ticket, |it| Arc::ptr_eq(it, id)),
             Slot::Held => {
                 peer.in_flight -= 1;
                 self.busy -= u32::from(peer.in_flight == 0);

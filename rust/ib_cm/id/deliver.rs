@@ -63,8 +63,8 @@ impl Id {
         if result == 0 || inner.is_orphan() {
             return Some(inner);
         }
-        drop(inner);
-        self.destroy();
+        // The lock is kept, or the other queue's worker could deliver one more event.
+        self.destroy_locked(inner);
         None
     }
 

@@ -136,7 +136,7 @@ impl Id {
             peers.learn(peer, sample);
         }
         let slot_freed =
-            leaves && peers.leave(peer, core::mem::replace(&mut talk.slot, Slot::None));
+            leaves && peers.leave(peer, self, core::mem::replace(&mut talk.slot, Slot::None));
         if joins {
             talk.slot = peers.admit(peer, self, now);
         }
@@ -159,7 +159,7 @@ impl Id {
         let next = || port.peers.lock().next(peer);
         while let Some((ticket, id)) = next() {
             if !id.grant(port, peer, ticket) {
-                port.peers.lock().leave(peer, Slot::Held);
+                port.peers.lock().leave(peer, &id, Slot::Held);
             }
         }
     }
@@ -275,7 +275,7 @@ impl Id {
     }
 
     /// The half of [`Self::retire`] that must not have the lock.
-    pub(super) fn dispose(&self, talk: Option<Talk>) {
+    pub(super) fn dispose(self: &Arc<Self>, talk: Option<Talk>) {
         let Some(talk) = talk else {
             return;
         };
@@ -283,7 +283,7 @@ impl Id {
         if talk.is_adopted {
             port.disown();
         }
-        if talk.slot != Slot::None && port.peers.lock().leave(peer, talk.slot) {
+        if talk.slot != Slot::None && port.peers.lock().leave(peer, self, talk.slot) {
             Self::pass_slots_on(port, peer);
         }
     }
