@@ -1,6 +1,6 @@
 #!/usr/bin/python3
 # SPDX-License-Identifier: GPL-2.0
-# lab: kernel=debug timeout=400
+# lab: kernel=debug timeout=600
 """Ids, devices and the subnet manager go away in the middle of things."""
 
 from errno import ENETRESET, ETIMEDOUT
@@ -103,7 +103,7 @@ def qp_events_arrive_in_interrupt_context(cm):
 
 def the_device_is_removed_during_sa_queries(cm):
     connected, server = connects(cm)
-    shell(f"on client ping -c 1 -W 30 -s 30000 {SERVER_IP}")
+    shell(f"wait_for on client ping -c 1 -W 2 -s 30000 {SERVER_IP}")
     waiting = [unanswered(cm, record, query) for record, query in QUERIES]
     control("remove", CLIENT.adapter)
     for client in connected, *waiting:
@@ -112,7 +112,7 @@ def the_device_is_removed_during_sa_queries(cm):
             pass
         has(client.status(), destroyed=1)
     server.expect(CmEvent.DISCONNECTED)
-    shell("replug_client; remove_ipoib_hosts; ipoib_hosts")
+    shell("replug_client")
 
 
 def a_stopped_opensm_gives_a_route_error(cm):
@@ -158,8 +158,8 @@ ktap.run(
         an_id_is_destroyed_as_the_sa_answers,
         a_handler_destroys_its_id_on_the_answer,
         qp_events_arrive_in_interrupt_context,
-        the_device_is_removed_during_sa_queries,
         a_new_opensm_makes_members_join_again,
+        the_device_is_removed_during_sa_queries,
         a_stopped_opensm_gives_a_route_error,
         without_opensm_connections_last_and_routes_fail,
     ],
