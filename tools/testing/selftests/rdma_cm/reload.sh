@@ -11,7 +11,7 @@ reloads() {
 	for ((round = 0; round < 50; round++)); do
 		rping_to "$SERVER_IP"
 		rmmod rdma_ucm rdma_cm ib_cm
-		fails test -e /sys/class/infiniband/rxe_server/ports/1/cm_tx_msgs
+		fails test -e /sys/class/infiniband/rxe0/ports/1/cm_tx_msgs
 		fails test -e /sys/kernel/config/rdma_cm
 		modprobe rdma_ucm
 	done
@@ -26,7 +26,7 @@ leaves_the_devices_as_they_were() {
 	rmmod rdma_rxe
 }
 
-two_hosts rxe
+one_host rxe
 cm-use none
 unused=$(rdma resource show)
 cm-use "$LAB_IB_CM" "$LAB_RDMA_CM"

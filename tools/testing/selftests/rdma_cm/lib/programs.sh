@@ -9,13 +9,13 @@ listens_or_ended() { is_listening "$SERVER" "$1" || [[ ! -e /proc/$2 ]]; }
 # message before it acknowledges it, and a program that disconnects in between leaves its peer
 # retrying for ever. On one CPU, the idle policy keeps programs from getting in between.
 run_pair() {
-	local port=$1 server=() pid
+	local port=$1 command=() pid
 	shift
 	while [[ $1 != -- ]]; do
-		server+=("$1")
+		command+=("$1")
 		shift
 	done
-	on "$SERVER" bounded chrt --idle 0 "${server[@]}" >&2 &
+	on "$SERVER" bounded chrt --idle 0 "${command[@]}" >&2 &
 	pid=$!
 	wait_for listens_or_ended "$port" "$pid"
 	on "$CLIENT" bounded chrt --idle 0 "${@:2}"
