@@ -30,12 +30,13 @@ under_nvme() {
 	nvme_stop
 }
 
+# siw cannot take a context away from a program, so removing it waits for rping to end.
+for host in server client; do
+	two_hosts rxe
+	check "rxe: removing the $host's device under rping" under_rping "rxe_$host"
+	remove_hosts
+done
 for driver in rxe siw; do
-	for host in server client; do
-		two_hosts "$driver"
-		check "$driver: removing the $host's device under rping" under_rping "${driver}_$host"
-		remove_hosts
-	done
 	one_host "$driver"
 	check "$driver: removing the device under NVMe-oF" under_nvme "$driver"
 	remove_hosts
