@@ -12,12 +12,13 @@ CYCLES = 640
 SILENT_IP = "192.0.2.50"
 
 
-def cycle_cost(meter: Meter, count: int, window: int, serving: Job, connecting: Job) -> float:
+def cycle_cost(meter: Meter, count: int, window: int, serving: Job, connecting: Job, peers: int = 1) -> float:
     """Closes both jobs."""
     with serving, connecting:
-        connecting.run("connect", window, window=window)
+        warm_up = max(window, peers)
+        connecting.run("connect", warm_up, window=window)
         cost = meter.cost(connecting, "connect", count, window)
-        has(connecting.figures(), established=window + count, failed=0)
+        has(connecting.figures(), established=warm_up + count, failed=0)
     return cost
 
 

@@ -68,7 +68,7 @@ def peers(meter: Meter, count: int) -> float:
     shell(change.replace("VERB", "add"))
     time.sleep(1)
     serving, connecting = server(256, src="0.0.0.0"), client(WINDOW, dst=addresses)
-    cost = cycle_cost(meter, CYCLES, WINDOW, serving, connecting)
+    cost = cycle_cost(meter, CYCLES, WINDOW, serving, connecting, count)
     shell(change.replace("VERB", "delete"))
     return cost
 
