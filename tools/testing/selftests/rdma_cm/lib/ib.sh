@@ -2,6 +2,7 @@
 # shellcheck shell=bash
 # The simulated InfiniBand fabric: the server's adapter sim0, where opensm runs, and the
 # client's sim1. Needs ktap.sh and net.sh.
+# shellcheck disable=SC2153 # net.sh sets SERVER_IP.
 
 export SERVER_GID=fe800000000000000014050000000001 CLIENT_GID=fe800000000000000014050000000002
 OPENSM_DIR=/run/opensm
