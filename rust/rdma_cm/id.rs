@@ -27,7 +27,10 @@ use crate::{
 };
 
 use kernel::{prelude::*, sync::Arc};
-use proto::{cma::QKeySlot, time::Instant};
+use proto::{
+    cma::{Addr, QKeySlot},
+    time::Instant,
+};
 use rdma::{
     bindings,
     cma::{
@@ -207,9 +210,10 @@ impl Id {
         }
     }
 
-    /// Puts the id on the port that was chosen for it.
-    fn attach(self: &Arc<Self>, inner: &mut Locked<'_>, choice: Choice) -> Result {
+    /// Puts the id on the port that was chosen for `source`. A failure changes nothing.
+    fn attach(self: &Arc<Self>, inner: &mut Locked<'_>, choice: Choice, source: &Addr) -> Result {
         inner.attachment = Some(choice.adapter.attach(self, choice.port)?);
+        inner.set_source(source);
         inner.attach(&choice.adapter.device, choice.port, choice.gid);
         trace::id_attach(self.shared.traced(), &choice.adapter.device);
         Ok(())

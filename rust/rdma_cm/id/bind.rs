@@ -140,11 +140,14 @@ impl Id {
             _ => Cause::PortTaken,
         }))?;
 
-        inner.set_source(&address.with_port(lease.port()));
+        let source = address.with_port(lease.port());
         inner.set_destination(destination.unwrap_or(&Addr::wildcard(address.family())));
-        if let Some((link, choice)) = home {
-            self.attach(inner, choice)?;
-            inner.set_link(&link);
+        match home {
+            Some((link, choice)) => {
+                self.attach(inner, choice, &source)?;
+                inner.set_link(&link);
+            }
+            None => inner.set_source(&source),
         }
         (inner.options, inner.lease) = (options, Some(lease));
         enter(inner, State::Bound);

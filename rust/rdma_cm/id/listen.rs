@@ -188,7 +188,7 @@ impl Id {
             let mut inner = hidden.shared.lock();
             inner.options = options;
             inner.show_tos(options.tos.unwrap_or(0));
-            inner.set_source(&source);
+
             inner.set_destination(&Addr::wildcard(source.family()));
             enter(
                 &mut inner,
@@ -201,6 +201,7 @@ impl Id {
                     port: 0,
                     gid: None,
                 },
+                &source,
             )?;
             drop(inner);
 

@@ -114,10 +114,10 @@ impl Id {
         choice: Choice,
     ) -> Result {
         inner.passive = true;
-        inner.set_source(own);
+
         inner.set_destination(peer);
         inner.set_link(link);
-        self.attach(inner, choice)
+        self.attach(inner, choice, own)
     }
 
     /// Presents a child, whose transport is in place, to the consumer.

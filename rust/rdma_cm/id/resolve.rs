@@ -139,8 +139,7 @@ impl Id {
                     (choice, source.on_loopback(), link)
                 }
             };
-            self.attach(inner, choice)?;
-            inner.set_source(&source);
+            self.attach(inner, choice, &source)?;
             inner.set_link(&link);
             bind::restate(inner);
         }
@@ -165,9 +164,8 @@ impl Id {
         }))?;
         if inner.attachment.is_none() {
             let choice = self.port_for(inner, &source, &link)?;
-            inner.set_source(&source);
+            self.attach(inner, choice, &source)?;
             bind::restate(inner);
-            self.attach(inner, choice)?;
         }
         inner.set_link(&link);
         Ok(())
