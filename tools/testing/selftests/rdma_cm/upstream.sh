@@ -33,8 +33,8 @@ kernel_test_result() {
 passes_kernel_test() {
 	local reference
 	reference=$(kernel_test_result "$1" c c)
+	expect_match "$reference" '^status 0'
 	expect_equal "$(kernel_test_result "$1" "$LAB_IB_CM" "$LAB_RDMA_CM")" "$reference"
-	echo "$reference" >>/results/kernel-tests.log
 }
 
 unpack_rdma_core_tests
