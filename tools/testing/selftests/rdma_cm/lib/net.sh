@@ -52,9 +52,10 @@ configure_netdev() {
 	END
 }
 
-# siw can miss a message that arrives while it is still accepting the connection. Tests of
-# siw also ask for one CPU, since a busy host can stall one of two for longer than this.
-delay_for_siw() { tc qdisc replace dev "$1" root netem delay 10ms limit 100000; }
+# siw can miss a message that arrives while it is still accepting the connection, and it fails
+# a connection whose first message arrives with the MPA reply. So delay packets and space them.
+# Tests of siw also ask for one CPU, since a busy host can stall one of two for longer than this.
+delay_for_siw() { tc qdisc replace dev "$1" root netem delay 10ms slot 10ms packets 1 limit 100000; }
 
 # has_gid DEVICE IPV6_ADDRESS_PATTERN: ib_core fills the GID table from a work queue.
 has_gid() { grep -qs "$2" "/sys/class/infiniband/$1/ports/1/gids"/?; }
