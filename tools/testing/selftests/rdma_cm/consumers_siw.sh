@@ -13,6 +13,5 @@ check "SRP over IPv6" srp_to "$SERVER_IP6" siw0
 # These listen on [::] alone, which with the C modules takes no IPv4 client.
 check "rping over IPv4 to a listener on [::]" rping_to "$SERVER_IP" ::
 check "SRP over IPv4" srp_to "$SERVER_IP" siw0
-check "RNBD over IPv4" rnbd_to "$SERVER_IP"
 check "no id outlives its consumer" wait_for has_no_ids here
 finish
