@@ -222,13 +222,15 @@ impl Retry {
 
     /// The time from the last send to the next, or to giving up.
     fn normal_gap(&self, budget: Budget) -> Span {
-        let left = (self.first_sent + self.limit) - self.last_sent();
-        if self.acknowledged {
+        let left = self.limit - self.last_sent;
+        let gap = if self.acknowledged {
             // A peer that states a short interval and asks for a long wait must not get a flood.
             left.min(budget.interval.max(self.limit / 256))
         } else {
             left / (budget.sends() + 1).saturating_sub(self.sends.into())
-        }
+        };
+        // A timer that ran late may have left less than this for each send.
+        gap.max(Span::from_millis(1))
     }
 
     /// The time from the last send until the message counts as lost.

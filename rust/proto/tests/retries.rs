@@ -170,3 +170,14 @@ fn an_mra_buys_neither_hours_nor_a_flood() {
     }
     assert_eq!((now, sends), (at(2 * 65_536), 255));
 }
+
+#[test]
+fn a_late_timer_does_not_send_the_rest_at_once() {
+    let budget = Budget {
+        interval: ms(1),
+        retries: 15,
+    };
+    let mut retry = Retry::sent(Awaited::Dreq, budget, at(0));
+    assert_eq!(retry.poll(budget, None, at(14)), Verdict::Send);
+    assert_eq!(retry.deadline(), Some(at(15)));
+}
