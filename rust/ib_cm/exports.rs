@@ -9,8 +9,6 @@
 //! Callers keep to that header: an id comes from this module and has not been destroyed, a device
 //! is registered, and any other pointer is null or valid for the call, for the length given.
 
-#![expect(clippy::missing_safety_doc, reason = "stated once, above")]
-
 use crate::{
     adapter::Adapter,
     id::{Id, Paths},
@@ -68,9 +66,10 @@ unsafe fn bytes<'a>(data: *const c_void, length: u8) -> &'a [u8] {
 /// As for [`bytes`].
 unsafe fn private_data<'a>(data: *const c_void, length: u8) -> Payload<'a> {
     // SAFETY: The caller vouches for it.
+    let private_data = unsafe { bytes(data, length) };
     Payload {
         info: &[],
-        private_data: unsafe { bytes(data, length) },
+        private_data,
     }
 }
 

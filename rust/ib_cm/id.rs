@@ -41,7 +41,6 @@ use rdma::{
 };
 
 /// What an id is being used for.
-#[expect(clippy::large_enum_variant, reason = "nearly every id talks")]
 pub(crate) enum Role {
     Unused,
     Listening(Arc<Listener>),

@@ -138,8 +138,9 @@ const SEQUENCE: &bindings::seq_operations = &bindings::seq_operations {
 ///
 /// Only for debugfs to call, on a file that [`Directory`] created.
 unsafe extern "C" fn open(inode: *mut bindings::inode, file: *mut bindings::file) -> c_int {
+    let size = size_of::<Reader>() as c_int;
     // SAFETY: `file` is being opened, and `SEQUENCE` is static.
-    let reader = unsafe { bindings::__seq_open_private(file, SEQUENCE, size_of::<Reader>() as _) };
+    let reader = unsafe { bindings::__seq_open_private(file, SEQUENCE, size) };
     if reader.is_null() {
         return ENOMEM.to_errno();
     }

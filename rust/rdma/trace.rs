@@ -23,9 +23,9 @@ macro_rules! events {
                 extern "C" {
                     static [<__tracepoint_ $prefix $name>]: kernel::bindings::tracepoint;
                 }
+                #[cfg(CONFIG_TRACEPOINTS)]
                 // SAFETY: The key is a real trace point's, and by this macro's rule the event
                 // reads only what is valid during the call.
-                #[cfg(CONFIG_TRACEPOINTS)]
                 unsafe {
                     if kernel::jump_label::static_branch_unlikely!(
                         [<__tracepoint_ $prefix $name>],

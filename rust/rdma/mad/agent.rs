@@ -239,9 +239,8 @@ impl<T: Receiver> Registration<T> {
         })?;
         let raw = RawAgent(NonNull::new(raw).ok_or(ENOMEM)?);
         // SAFETY: The agent is registered, and the field is fixed.
-        agent
-            .hi_tid
-            .store(unsafe { (*raw.0.as_ptr()).hi_tid }, Relaxed);
+        let hi_tid = unsafe { (*raw.0.as_ptr()).hi_tid };
+        agent.hi_tid.store(hi_tid, Relaxed);
         *agent.gate.lock() = Some(raw);
         let (device, port_number) = (port.device().into(), port.number());
         let this = Self {
@@ -251,7 +250,7 @@ impl<T: Receiver> Registration<T> {
             port_number,
             _receiver: receiver,
         };
-        this.change_capabilities(bindings::IB_PORT_CM_SUP as u32, 0)?;
+        this.change_capabilities(bindings::IB_PORT_CM_SUP, 0)?;
         Ok(this)
     }
 
@@ -299,7 +298,7 @@ impl<T: Receiver> Registration<T> {
 impl<T: Receiver> Drop for Registration<T> {
     fn drop(&mut self) {
         // The device may be dead already, and then the flag does not matter.
-        let _ = self.change_capabilities(0, bindings::IB_PORT_CM_SUP as u32);
+        let _ = self.change_capabilities(0, bindings::IB_PORT_CM_SUP);
         let mut gate = self.agent.gate.lock();
         *gate = None;
         while self.agent.handles() != 0 {

@@ -32,8 +32,8 @@ impl GidAttr {
     pub(super) fn reaches(&self, destination: Gid, last: &LastRoute) -> bool {
         // SAFETY: `irqs_disabled` has no requirements.
         let can_route = self.device().is_rxe() && !unsafe { bindings::irqs_disabled() };
-        // SAFETY: The netdev is valid under the read lock, and interrupts are on.
         self.with_netdev(|netdev| {
+            // SAFETY: The netdev is valid under the read lock, and interrupts are on.
             !can_route || unsafe { self.has_route(netdev, destination, last) }
         })
     }

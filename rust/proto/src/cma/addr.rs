@@ -133,7 +133,7 @@ impl Addr {
     /// As a number, it moves and compares in words rather than bytes.
     fn bits(&self) -> u128 {
         match self {
-            Self::Ip(SocketAddr::V4(v4)) => 0xffff << 32 | u128::from(v4.ip().to_bits()),
+            Self::Ip(SocketAddr::V4(v4)) => (0xffff << 32) | u128::from(v4.ip().to_bits()),
             Self::Ip(SocketAddr::V6(v6)) => v6.ip().to_bits(),
             Self::Ib(ib) => u128::from_be_bytes(ib.gid),
         }

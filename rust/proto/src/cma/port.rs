@@ -47,10 +47,10 @@ impl PortSpace {
         let fixed = ib.service_mask & SPACE_BITS;
         let space = [Self::Ib, Self::Tcp, Self::Udp].into_iter().find(|space| {
             (self == Self::Ib || self == *space)
-                && (ib.service ^ (*space as u64) << 16) & fixed == 0
+                && (ib.service ^ ((*space as u64) << 16)) & fixed == 0
         })?;
         let bound = IbAddr {
-            service: (space as u64) << 16 | u64::from(addr.port()),
+            service: ((space as u64) << 16) | u64::from(addr.port()),
             service_mask: ib.service_mask | SPACE_BITS,
             ..ib
         };
@@ -61,7 +61,7 @@ impl PortSpace {
 /// The service id of `addr` in the port space numbered `space`.
 pub fn service_id(space: u32, addr: &Addr) -> u64 {
     match addr {
-        Addr::Ip(ip) => u64::from(space) << 16 | u64::from(ip.port()),
+        Addr::Ip(ip) => (u64::from(space) << 16) | u64::from(ip.port()),
         Addr::Ib(ib) => ib.service,
     }
 }

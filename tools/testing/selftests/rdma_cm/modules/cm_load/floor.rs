@@ -148,11 +148,17 @@ impl Drop for Floor {
     }
 }
 
+/// # Safety
+///
+/// Only for the MAD layer to call, as the send handler.
 unsafe extern "C" fn sent(_agent: *mut c::ib_mad_agent, done: *mut c::ib_mad_send_wc) {
     // SAFETY: The MAD layer hands back a buffer that `send` posted.
     unsafe { c::ib_free_send_mad((*done).send_buf) };
 }
 
+/// # Safety
+///
+/// Only for the MAD layer to call, as the receive handler.
 unsafe extern "C" fn received(
     agent: *mut c::ib_mad_agent,
     _request: *mut c::ib_mad_send_buf,
