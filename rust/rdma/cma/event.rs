@@ -4,8 +4,8 @@
 //!
 //! C header: `include/rdma/rdma_cm.h`
 
-use super::{private_data, sa::AddressVector};
-use crate::bindings;
+use super::private_data;
+use crate::{bindings, mad::AhAttr};
 use core::marker::PhantomData;
 use kernel::prelude::*;
 
@@ -125,9 +125,9 @@ impl<'a> Event<'a> {
     }
 
     /// Adds what it takes to send a datagram.
-    pub fn with_destination(mut self, address: &'a AddressVector, qp_num: u32, qkey: u32) -> Self {
+    pub fn with_destination(mut self, address: &'a AhAttr, qp_num: u32, qkey: u32) -> Self {
         let param = &mut self.raw.param;
-        (param.ud.ah_attr, param.ud.qp_num, param.ud.qkey) = (address.borrowed(), qp_num, qkey);
+        (param.ud.ah_attr, param.ud.qp_num, param.ud.qkey) = (*address.as_raw(), qp_num, qkey);
         self
     }
 

@@ -4,7 +4,7 @@
 //!
 //! C header: `include/rdma/ib_sa.h`
 
-use crate::{bindings, device::Port, gid, net::NetDevice, GidAttr};
+use crate::{bindings, device::Port, gid, mad::AhAttr, net::NetDevice};
 use core::ptr::{self, NonNull};
 use kernel::{
     error::{from_err_ptr, to_result},
@@ -48,6 +48,39 @@ pub mod field {
     pub const GROUP_JOIN_STATE: u64 = 1 << 16;
 }
 
+type Get<R> = unsafe extern "C" fn(
+    *mut bindings::ib_sa_client,
+    *mut bindings::ib_device,
+    u32,
+    *mut R,
+    bindings::ib_sa_comp_mask,
+    c_ulong,
+    bindings::gfp_t,
+    Option<unsafe extern "C" fn(c_int, *mut R, c_uint, *mut c_void)>,
+    *mut c_void,
+    *mut *mut bindings::ib_sa_query,
+) -> c_int;
+
+/// A kind of record that can be asked for.
+///
+/// # Safety
+///
+/// `GET` must either fail, or call back exactly once.
+pub unsafe trait Record: Sized {
+    /// ib_core's function that sends the query.
+    const GET: Get<Self>;
+}
+
+// SAFETY: It calls back with the answer, the timeout or the cancellation.
+unsafe impl Record for PathRecord {
+    const GET: Get<Self> = bindings::ib_sa_path_rec_get;
+}
+
+// SAFETY: As above.
+unsafe impl Record for ServiceRecord {
+    const GET: Get<Self> = bindings::ib_sa_service_rec_get;
+}
+
 /// Receives the one answer to a query. It runs on the port's MAD queue, so it must be brief.
 pub trait Answer<R>: Send + Sync + Sized + 'static {
     /// Gets the records, or why there are none.
@@ -81,19 +114,20 @@ impl Client {
         Ok(Self(raw))
     }
 
-    /// Asks for the path that matches the `fields` of `wanted`.
-    pub fn find_path<T: Answer<PathRecord>>(
+    /// Asks for the records that match the `fields` of `wanted`.
+    pub fn find<R: Record, T: Answer<R>>(
         &self,
         target: &Arc<T>,
         port: Port<'_>,
-        mut wanted: PathRecord,
+        mut wanted: R,
         fields: u64,
         timeout_ms: usize,
     ) -> Result<Query> {
-        // SAFETY: The client and port are valid, the record is copied, and the callback is
-        // written for this context.
-        Query::start(target, |context, query| unsafe {
-            bindings::ib_sa_path_rec_get(
+        let (lent, mut raw) = (target.clone(), ptr::null_mut());
+        // SAFETY: The client and port are valid, the record is copied, and the callback takes
+        // back the reference in `lent`.
+        let id = unsafe {
+            R::GET(
                 self.0.get(),
                 port.device().as_raw(),
                 port.number(),
@@ -101,36 +135,16 @@ impl Client {
                 fields.to_be(),
                 timeout_ms,
                 kernel::bindings::GFP_KERNEL,
-                Some(answer::<T, PathRecord>),
-                context,
-                query,
+                Some(answer::<T, R>),
+                Arc::as_ptr(&lent).cast_mut().cast(),
+                &mut raw,
             )
-        })
-    }
-
-    /// Asks for the services that match the `fields` of `wanted`.
-    pub fn find_service<T: Answer<ServiceRecord>>(
-        &self,
-        target: &Arc<T>,
-        port: Port<'_>,
-        mut wanted: ServiceRecord,
-        fields: u64,
-        timeout_ms: usize,
-    ) -> Result<Query> {
-        // SAFETY: As in `find_path`.
-        Query::start(target, |context, query| unsafe {
-            bindings::ib_sa_service_rec_get(
-                self.0.get(),
-                port.device().as_raw(),
-                port.number(),
-                &mut wanted,
-                fields.to_be(),
-                timeout_ms,
-                kernel::bindings::GFP_KERNEL,
-                Some(answer::<T, ServiceRecord>),
-                context,
-                query,
-            )
+        };
+        to_result(id)?;
+        core::mem::forget(lent);
+        Ok(Query {
+            id,
+            address: raw as usize,
         })
     }
 
@@ -179,7 +193,7 @@ unsafe extern "C" fn answer<T: Answer<R>, R>(
     count: c_uint,
     context: *mut c_void,
 ) {
-    // SAFETY: This takes back the reference that `Query::start` lent.
+    // SAFETY: This takes back the reference that `Client::find` lent.
     let target = unsafe { Arc::from_raw(context.cast::<T>()) };
     let records = to_result(status).map(|()| match records.is_null() {
         true => &[][..],
@@ -197,20 +211,6 @@ pub struct Query {
 }
 
 impl Query {
-    fn start<T>(
-        target: &Arc<T>,
-        send: impl FnOnce(*mut c_void, *mut *mut bindings::ib_sa_query) -> c_int,
-    ) -> Result<Self> {
-        let (lent, mut raw) = (target.clone(), ptr::null_mut());
-        let id = send(Arc::as_ptr(&lent).cast_mut().cast(), &mut raw);
-        to_result(id)?;
-        core::mem::forget(lent);
-        Ok(Self {
-            id,
-            address: raw as usize,
-        })
-    }
-
     /// Makes the answer come soon, as an error.
     ///
     /// Call it only while [`Answer::answered`] is kept from returning: after that, the name can
@@ -269,26 +269,8 @@ pub fn known_group(port: Port<'_>, mgid: Gid) -> Result<GroupRecord> {
     Ok(record)
 }
 
-/// How to reach a destination, `struct rdma_ah_attr`.
-///
-/// # Invariants
-///
-/// It owns a reference to its GID entry, if it has one.
-pub struct AddressVector(bindings::rdma_ah_attr);
-
-impl AddressVector {
-    /// The way along `path`, from the GID entry `source` if that is known.
-    pub fn of_path(port: Port<'_>, mut path: PathRecord, source: Option<&GidAttr>) -> Result<Self> {
-        let (device, mut raw) = (port.device().as_raw(), Default::default());
-        let source = source.map_or(ptr::null(), GidAttr::as_raw);
-        // SAFETY: The port is valid, and the entry is valid or null.
-        to_result(unsafe {
-            bindings::ib_init_ah_attr_from_path(device, port.number(), &mut path, &mut raw, source)
-        })?;
-        Ok(Self(raw))
-    }
-
-    /// The way to a group. RoCE needs the netdev and the type of GID to send from.
+impl AhAttr {
+    /// The address of a group. RoCE needs the netdev and the type of GID to send from.
     pub fn of_group(
         port: Port<'_>,
         mut group: GroupRecord,
@@ -308,18 +290,7 @@ impl AddressVector {
                 &mut raw,
             )
         })?;
+        // INVARIANT: On success the attribute has its own reference.
         Ok(Self(raw))
-    }
-
-    /// A copy that is good while `self` lives.
-    pub(super) fn borrowed(&self) -> bindings::rdma_ah_attr {
-        self.0
-    }
-}
-
-impl Drop for AddressVector {
-    fn drop(&mut self) {
-        // SAFETY: By the invariant the reference is ours.
-        unsafe { bindings::rdma_destroy_ah_attr(&mut self.0) }
     }
 }

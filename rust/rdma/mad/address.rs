@@ -21,7 +21,7 @@ pub struct NextHop {
 /// # Invariants
 ///
 /// `grh.sgid_attr` is null, or a reference that this value owns.
-pub struct AhAttr(bindings::rdma_ah_attr);
+pub struct AhAttr(pub(crate) bindings::rdma_ah_attr);
 
 // SAFETY: It is plain data, but for a GID entry, which is `Send` and `Sync`.
 unsafe impl Send for AhAttr {}

@@ -15,9 +15,9 @@ use rdma::{
         event::{Event, Params},
         ib::{self, Patience},
         id::{HandlerGuard, Nesting},
-        sa::AddressVector,
         HandedBack,
     },
+    mad::AhAttr,
     trace::rdma_cma as trace,
 };
 
@@ -204,8 +204,8 @@ impl Id {
         let peer = &reply.params;
         let mut address_of_peer = || {
             use_qkey(&mut inner, peer.qkey)?;
-            let path = *inner.route().ok_or(EINVAL)?.primary;
-            Ok::<_, Fault>(AddressVector::of_path(
+            let path = inner.route().ok_or(EINVAL)?.primary;
+            Ok::<_, Fault>(AhAttr::from_path(
                 inner.attachment()?.port()?,
                 path,
                 reply.gid,

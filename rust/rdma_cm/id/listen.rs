@@ -144,7 +144,11 @@ impl Id {
     fn listen_everywhere(self: &Arc<Self>) -> Result {
         let mut wildcards = manager().wildcards.lock();
         wildcards.try_create_and_insert(self.key(), self.clone(), GFP_KERNEL)?;
-        Adapter::all().try_for_each(|adapter| self.listen_on(&adapter))
+        Adapter::all().try_for_each(|adapter| match self.listen_on(&adapter) {
+            // A device that ib_cm could not take must not stop every wildcard listen on the host.
+            Err(ENODEV) => Ok(()),
+            other => other,
+        })
     }
 
     /// Extends a wildcard listener to a new device. `Manager::wildcards` must be held.

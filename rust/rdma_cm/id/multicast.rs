@@ -22,9 +22,11 @@ use rdma::{
     cma::{
         event::Event,
         id::{HandlerGuard, Nesting},
-        sa::{self, field, AddressVector, GroupRecord},
+        sa::{self, field, GroupRecord},
     },
-    gid, net,
+    gid,
+    mad::AhAttr,
+    net,
 };
 
 /// The QP number that stands for a group.
@@ -286,14 +288,14 @@ impl Id {
         &self,
         inner: &mut Locked<'_>,
         record: Result<GroupRecord>,
-    ) -> Outcome<(AddressVector, u32)> {
+    ) -> Outcome<(AhAttr, u32)> {
         let record = record.map_err(Fault::blaming(Cause::Sa))?;
         let qkey = match u32::from_be(record.qkey) {
             0 => self.qkey_or_default(inner)?,
             granted => use_qkey(inner, granted)?,
         };
         let (attachment, netdev) = (inner.attachment()?, self.netdev(inner).ok());
-        let address = AddressVector::of_group(
+        let address = AhAttr::of_group(
             attachment.port()?,
             record,
             netdev.as_deref(),

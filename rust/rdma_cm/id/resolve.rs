@@ -208,7 +208,7 @@ impl Id {
         }
         let query = manager()
             .sa
-            .find_service(self, port, record, fields, SERVICE_TIMEOUT_MS);
+            .find(self, port, record, fields, SERVICE_TIMEOUT_MS);
         let query = query.map_err(Fault::blaming(Cause::Sa))?;
         enter(
             inner,

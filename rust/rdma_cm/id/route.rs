@@ -114,7 +114,7 @@ impl Id {
             | field::PATH_REVERSIBLE;
         manager()
             .sa
-            .find_path(self, port, wanted, fields | class, timeout_ms)
+            .find(self, port, wanted, fields | class, timeout_ms)
     }
 
     pub(super) fn netdev(&self, inner: &Locked<'_>) -> Result<ARef<NetDevice>> {
