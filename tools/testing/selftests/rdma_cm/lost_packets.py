@@ -187,7 +187,6 @@ def the_port_survives(cm, service, take_away, give_back):
         shell(f"sleep 1; ip -n client {give_back}; sleep 2")
         establish(listener, cm.id("client").resolve(service))
     except AssertionError:
-        cm.close()
         shell("remove_hosts; two_hosts rxe")
         raise
 
