@@ -1,0 +1,89 @@
+#!/usr/bin/python3
+# SPDX-License-Identifier: GPL-2.0
+# lab: cpus=1 guests=2 timeout=600
+"""Early retries must be safe beside a second guest that runs the C modules."""
+
+import os
+import socket
+import subprocess
+import sys
+import threading
+
+from lib.cmtest import load
+from lib.cmtest.lab import CLIENT_IP, SERVER_IP, Ktap, has, shell, wait_for
+
+# On the link that `peer` uses.
+CONTROL = "169.254.0.2", 515
+PATIENCE = 120
+
+
+def relay(link):
+    """In the second guest: a line is a write to a job, unless it is empty. The figures come back."""
+    with link, open(load.DEVICE, "r+b", buffering=0) as job:
+        for line in link.makefile("rb"):
+            if line.strip():
+                job.write(line)
+            link.sendall(os.pread(job.fileno(), 4096, 0) + b"\n")
+
+
+class PeerJob(load.Job):
+    def open(self):
+        self.link = socket.create_connection(CONTROL).makefile("rw")
+
+    def write(self, text):
+        print(text, file=self.link, flush=True)
+        return self.link.readline()
+
+    def read(self):
+        return self.write("")
+
+    def close(self):
+        self.link.close()
+
+
+def traffic(kind, address, answer, count, pace_us):
+    """`kind` is the class of the server's job and of the client's."""
+    with (
+        kind[0]("here", count + 1, src=address, answer=answer, backlog=count) as server,
+        kind[1]("here", count, dst=address) as client,
+    ):
+        server.run("listen")
+        accepting = threading.Thread(target=lambda: server.run("accept", count * (pace_us > 0), pace_us=pace_us))
+        accepting.start()
+        client.run("connect", count, window=count)
+        accepting.join()
+        wait_for(lambda: server.figures().ids == 1, PATIENCE)
+        has(server.figures(), requests=count, duplicates=0)
+        has(client.figures(), **{"rejected" if answer == "reject" else "established": count})
+        server.run("destroy")
+
+
+def sent():
+    return [load.messages("rxe0", group) for group in ("cm_tx_retries", "cm_tx_msgs")]
+
+
+def retries_are_rare(before):
+    retries, messages = (now - then for now, then in zip(sent(), before, strict=True))
+    print(f"# {retries} retries in {messages} messages")
+    assert retries < messages * 0.02
+
+
+if sys.argv[1:] == ["relay"]:
+    with socket.create_server(CONTROL) as listener:
+        if os.fork():
+            sys.exit()
+        os.closerange(0, 3)
+        while True:
+            threading.Thread(target=relay, args=[listener.accept()[0]]).start()
+
+shell("""peer cm-use c; peer load-test-module cm_load
+    set_up_host rxe rxe0 eth0 1; on peer set_up_host rxe rxe0 eth0 2""")
+subprocess.run(["peer", os.path.abspath(__file__), "relay"], check=True)
+ktap = Ktap()
+for role, kind, address in (("client", (PeerJob, load.Job), CLIENT_IP), ("server", (load.Job, PeerJob), SERVER_IP)):
+    before = sent()
+    ktap.check(f"{role}: slow accepts", traffic, kind, address, "queue", 100, 30_000)
+    ktap.check(f"{role}: mass rejects", traffic, kind, address, "reject", 2000, 0)
+    ktap.check(f"{role}: a burst of 5,000", traffic, kind, address, "accept", 5000, 0)
+    ktap.check(f"{role}: retries stay under 2% of messages", retries_are_rare, before)
+ktap.finish()
