@@ -15,8 +15,9 @@ CYCLES = 320
 WINDOW = 32
 PORT_RANGE = "/proc/sys/net/ipv4/ip_local_port_range"
 
-# siw misses a first message on an undelayed link, but these connections carry none.
-SIW = Hosts("two_hosts siw; on server tc qdisc del dev eth0 root; on client tc qdisc del dev eth0 root")
+# siw opens a socket in its caller's namespace, which for a handler is the first.
+# The link needs no delay, since these connections carry no message.
+SIW = Hosts("one_host siw; tc qdisc replace dev lo root noqueue")
 INFINIBAND = Hosts("ib_fabric; ipoib_hosts", "remove_ipoib_hosts; remove_ib_fabric; remove_hosts")
 ONE_HOST = Hosts("one_host rxe")
 
@@ -49,7 +50,10 @@ def binds(meter: Meter, ports: int) -> float:
     with on("client"):
         before = read(PORT_RANGE)
         write(PORT_RANGE, f"32768 {32767 + ports}")
-        with Job("here", ports, src=CLIENT_IP, port=0, hold=True) as taken, Job("here", 1, src=CLIENT_IP, port=0) as job:
+        with (
+            Job("here", ports, src=CLIENT_IP, port=0, hold=True) as taken,
+            Job("here", 1, src=CLIENT_IP, port=0) as job,
+        ):
             taken.run("bind", ports * 99 // 100)
             cost = meter.cost(job, "bind", 1000)
         write(PORT_RANGE, before)
@@ -140,13 +144,15 @@ def devices(meter: Meter, count: int) -> float:
     time.sleep(5)
     addresses = [SERVER_IP, *(f"10.0.{number}.1" for number in range(2, count + 1))]
     cost = cycle_cost(meter, CYCLES, WINDOW, server(256, src="0.0.0.0"), client(WINDOW, dst=addresses))
-    shell(f"for n in {{2..{count}}}; do rdma link delete server$n; rdma link delete client$n; ip -n server link delete eth$n; done")
+    shell(
+        f"for n in {{2..{count}}}; do rdma link delete server$n; rdma link delete client$n; ip -n server link delete eth$n; done"
+    )
     return cost
 
 
 @at_two_sizes("{} cycles at once on siw", 20, 200, SIW)
 def iwarp(meter: Meter, count: int) -> float:
-    return cycle_cost(meter, count, count, server(4 * count, qp=True), client(count, qp=True))
+    return cycle_cost(meter, count, count, server(4 * count, "here", qp=True), client(count, "here", qp=True))
 
 
 @at_two_sizes("{} cycles at once, simulated", 20, 200, INFINIBAND)
