@@ -1,7 +1,7 @@
 #!/usr/bin/python3
 # SPDX-License-Identifier: GPL-2.0
 # lab: icount
-"""Faults of the C modules that calls alone can reach. Every case fails on them."""
+"""Faults of the C modules that calls alone can reach. It is expected to fail on them."""
 
 import itertools
 from contextlib import contextmanager

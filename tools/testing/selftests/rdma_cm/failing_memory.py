@@ -1,0 +1,246 @@
+#!/usr/bin/python3
+# SPDX-License-Identifier: GPL-2.0
+# lab: kernel=debug icount timeout=900
+"""Fails each allocation of each module in turn. Every step must end in an error or an event.
+
+usage: failing_memory.py [SCENARIO...]
+
+The scenario add_a_device takes many minutes, and runs only when it is named.
+
+The guest looks for leaked memory when it shuts down. A leaked reference hangs the removal of the
+devices.
+"""
+
+import itertools
+import os
+import sys
+from contextlib import suppress
+from errno import EBUSY, ENODEV
+
+from lib.cmtest.fabric import CLIENT, control
+from lib.cmtest.hosts import GROUP, PORT, SERVICE, connection
+from lib.cmtest.lab import CLIENT_IP, Ktap, equal, fails, igmp_users, kernel_log, read, shell, write
+from lib.cmtest.probe import Probe
+from lib.cmtest.values import CmEvent, IbAddress, IpAddress, PortSpace
+
+# Longer than the connection manager ever retries.
+GIVE_UP = 100
+REFUSALS = CmEvent.REJECTED, CmEvent.UNREACHABLE, CmEvent.CONNECT_ERROR
+ANY = IpAddress("0.0.0.0", PORT)
+
+
+class Failslab:
+    """Fails one allocation that has a chosen module among its callers."""
+
+    def __init__(self):
+        for name, value in ("verbose", 0), ("ignore-gfp-wait", 0), ("times", 0), ("probability", 100):
+            self.set(name, value)
+        # kmemleak makes an allocation of its own for each, and shrugs off a failure.
+        symbols = read(f"{os.environ['LAB_KERNEL_BUILD']}/System.map")
+        middle = symbols.index(" t __alloc_object\n")
+        start, _, _, end, *_ = symbols[middle - 16 : middle + 64].split()
+        self.set("reject-start", f"0x{start}")
+        self.set("reject-end", f"0x{end}")
+        # The kernel fails an allocation when its count of them is a multiple of the interval. That
+        # count cannot be read or reset, but it is known each time that one has failed.
+        self.count = 0
+        self.next = 2
+        self.use_up()
+
+    def set(self, name, value):
+        write(f"/sys/kernel/debug/failslab/{name}", value)
+
+    def aim(self, module, depth):
+        start, end = (read(f"/sys/module/{module}/sections/{name}") for name in (".text", ".exit.text"))
+        assert start < end
+        self.set("require-start", start)
+        self.set("require-end", end)
+        self.set("stacktrace-depth", depth)
+
+    def is_pending(self):
+        return read("/sys/kernel/debug/failslab/times") != "0"
+
+    def __enter__(self):
+        self.set("interval", self.count + self.next)
+        self.set("times", 1)
+
+    def __exit__(self, *_):
+        self.fired = not self.is_pending()
+        self.set("times", 0)
+        if self.fired:
+            self.count += self.next
+
+    def use_up(self):
+        """Allocates until the pending failure happens, so that the count is known again."""
+        self.aim("rdma_cm", 32)
+        with Probe() as cm, self:
+            while self.is_pending():
+                with suppress(OSError):
+                    cm.id()
+
+    def each(self, module, scenario, depth=32):
+        self.aim(module, depth)
+        try:
+            for self.next in itertools.count(1):
+                with Probe() as cm:
+                    scenario(cm, self)
+                if not self.fired:
+                    break
+        finally:
+            print(f"# {module}: stopped at allocation {self.next}", flush=True)
+            if not self.fired:
+                self.use_up()
+        return self.next - 1
+
+
+def insist(call, *arguments):
+    """Only one allocation fails, so a second try must work."""
+    try:
+        return call(*arguments)
+    except OSError:
+        return call(*arguments)
+
+
+def insist_on_event(subject, success, call, *arguments):
+    for _ in range(2):
+        insist(call, *arguments)
+        if subject.next_event(GIVE_UP).type is success:
+            return
+    raise AssertionError(f"no {success.name} at the second try")
+
+
+def routed_client(cm, space=PortSpace.TCP):
+    client = insist(cm.id, "client", space)
+    insist_on_event(client, CmEvent.ADDR_RESOLVED, client.resolve_addr, SERVICE)
+    insist_on_event(client, CmEvent.ROUTE_RESOLVED, client.resolve_route)
+    return client
+
+
+def wildcard_listener(cm, space=PortSpace.TCP):
+    listener = insist(cm.id, "server", space)
+    insist(listener.bind, ANY)
+    insist(listener.listen)
+    return listener
+
+
+def handshake(cm, client, real_qps=False, datagram=False):
+    """Runs until each end knows how it went, and says whether it went well."""
+    if real_qps:
+        insist(client.create_qp)
+    insist(client.connect)
+    waiting, established = {client}, False
+    while waiting:
+        event = cm.poll(GIVE_UP)
+        assert event, f"{waiting} never heard"
+        end = event.id
+        if event.type is CmEvent.CONNECT_REQUEST:
+            if real_qps:
+                insist(end.create_qp)
+            # A failed accept rejects.
+            with suppress(OSError):
+                end.accept()
+                waiting |= set() if datagram else {end}
+            continue
+        waiting.discard(end)
+        established = event.type is CmEvent.ESTABLISHED
+        if event.type is CmEvent.CONNECT_RESPONSE:
+            with suppress(OSError):
+                end.establish()
+        else:
+            assert established or event.type in REFUSALS, event
+    return established
+
+
+def connect_and_accept(cm, failure, real_qps=False):
+    with failure:
+        wildcard_listener(cm)
+        established = handshake(cm, routed_client(cm), real_qps)
+    assert established or failure.fired
+
+
+def accept_with_qps(cm, failure):
+    wildcard_listener(cm)
+    client = routed_client(cm)
+    client.create_qp()
+    with failure:
+        established = handshake(cm, client)
+    assert established or failure.fired
+
+
+def sidr(cm, failure):
+    wildcard_listener(cm, PortSpace.UDP)
+    client = routed_client(cm, PortSpace.UDP)
+    with failure:
+        established = handshake(cm, client, datagram=True)
+    assert established or failure.fired
+
+
+def disconnect(cm, failure):
+    server, client = connection(cm)
+    with failure:
+        insist(client.disconnect)
+        server.expect(CmEvent.DISCONNECTED, seconds=GIVE_UP)
+        insist(server.disconnect)
+        client.expect(CmEvent.DISCONNECTED, None, GIVE_UP)
+        for end in server, client:
+            end.expect(CmEvent.TIMEWAIT_EXIT, seconds=GIVE_UP)
+
+
+def destroy(cm, failure):
+    server, client = connection(cm)
+    with failure:
+        client.destroy()
+        server.expect(CmEvent.DISCONNECTED, seconds=GIVE_UP)
+
+
+def join(cm, failure):
+    with failure:
+        joiner = insist(cm.id, "client", PortSpace.UDP)
+        insist(joiner.bind, IpAddress(CLIENT_IP))
+        insist_on_event(joiner, CmEvent.MULTICAST_JOIN, joiner.join, GROUP)
+        joiner.destroy()
+    equal(igmp_users("client", GROUP.host), 0)
+
+
+def add_a_device(cm, failure):
+    """A module may turn the device down. Otherwise a wildcard listener is on it, or the log says why not."""
+    control("remove", CLIENT.adapter)
+    listener = wildcard_listener(cm)
+    with kernel_log() as log, failure:
+        control("add", CLIENT.adapter)
+    # Other devices can still be listened on.
+    wildcard_listener(cm, PortSpace.UDP)
+    try:
+        rival = cm.ib_id(CLIENT.device)
+        cm.id().bind(IbAddress(CLIENT.host, mask=0))
+    except OSError as error:
+        assert error.errno == ENODEV and failure.fired, error
+        return
+    if not (failure.fired and any("wildcard listener" in line for line in log)):
+        with fails(EBUSY):
+            rival.listen(listener.service_id(ANY))
+
+
+def try_each(scenario, depth=32):
+    failures = sum(failslab.each(module, scenario, depth) for module in ("ib_cm", "rdma_cm"))
+    assert failures, "no allocation was made to fail"
+
+
+def nothing_is_left():
+    equal(shell("rdma resource show cm_id"), "")
+    shell("[[ ! -d /sys/module/ib_sim ]] || rmmod ib_sim; remove_hosts")
+
+
+ktap = Ktap()
+shell("two_hosts rxe")
+failslab = Failslab()
+for scenario in connect_and_accept, accept_with_qps, sidr, disconnect, destroy, join:
+    if scenario.__name__ in sys.argv[1:] or not sys.argv[1:]:
+        ktap.check(scenario.__name__.replace("_", " "), try_each, scenario)
+# Deeper down, sysfs makes a hundred allocations that all fail the same call.
+if "add_a_device" in sys.argv[1:]:
+    # The simulated adapter is much quicker to add than rxe.
+    shell("load-test-module ib_sim")
+    ktap.check("add a device", try_each, add_a_device, 9)
+ktap.check("nothing is left", nothing_is_left)
+ktap.finish()
