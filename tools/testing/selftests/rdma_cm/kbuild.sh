@@ -31,10 +31,10 @@ installs_ahead_of_the_c_modules() {
 # exports SYMVERS MODULE: each symbol, with its licence and its namespace.
 exports() { awk -F '\t' -v module="$2" '$3 ~ "(^|/)" module "$" { print $2, $4, $5 }' "$1" | sort; }
 
-# exports_the_same MODULE COUNT
+# exports_the_same MODULE COUNT [ADDITION]
 exports_the_same() {
-	diff <(exports "$kernel/Module.symvers" "$1") <(exports "$scratch/Module.symvers" "$1")
-	expect_equal "$(exports "$scratch/Module.symvers" "$1" | wc -l)" "$2"
+	expect_equal "$(exports "$kernel/Module.symvers" "$1" | wc -l)" "$2"
+	expect_equal "$(comm -3 <(exports "$kernel/Module.symvers" "$1") <(exports "$scratch/Module.symvers" "$1") | xargs)" "${3:-}"
 }
 
 dependencies() { modinfo -F depends "$1" | tr , '\n' | sort; }
@@ -47,7 +47,7 @@ names_a_missing_option() {
 
 check "make -C KDIR M=DIR modules" builds_in_place
 check "modules_install makes modprobe pick ours" installs_ahead_of_the_c_modules
-check "ib_cm exports what C's does" exports_the_same ib_cm 16
+check "ib_cm exports what C's does, and its tuning call" exports_the_same ib_cm 16 'ib_cm_tune_port EXPORT_SYMBOL_GPL'
 check "rdma_cm exports what C's does" exports_the_same rdma_cm 36
 for module in ib_cm rdma_cm; do
 	check "$module depends on what C's does" depends_on_the_same "$module"
