@@ -18,7 +18,7 @@ PORT_RANGE = "/proc/sys/net/ipv4/ip_local_port_range"
 # siw opens a socket in its caller's namespace, which for a handler is the first.
 # The link needs no delay, since these connections carry no message.
 SIW = Hosts("one_host siw; tc qdisc replace dev lo root noqueue")
-INFINIBAND = Hosts("ib_fabric; ipoib_hosts", "remove_ipoib_hosts; remove_ib_fabric; remove_hosts")
+INFINIBAND = Hosts("ib_fabric", "remove_ib_fabric; remove_hosts")
 ONE_HOST = Hosts("one_host rxe")
 
 
@@ -107,9 +107,10 @@ def removal(meter: Meter, count: int) -> float:
     return each
 
 
-def cmtime_cost(meter: Meter, count: int, *options: str) -> float:
+@at_two_sizes("{} with QPs, then without", 50, 500)
+def cmtime(meter: Meter, count: int) -> float:
     def run(count: int) -> float:
-        command = ["cmtime", "-c", str(count), *options]
+        command = ["cmtime", "-c", str(count)]
         with on("server"):
             serving = subprocess.Popen([*command, "-b", SERVER_IP], stdout=subprocess.DEVNULL)
         shell("wait_for is_listening server 7471")
@@ -120,16 +121,6 @@ def cmtime_cost(meter: Meter, count: int, *options: str) -> float:
 
     run(1)
     return run(count)
-
-
-@at_two_sizes("{} connections, no QPs", 50, 500)
-def cmtime(meter: Meter, count: int) -> float:
-    return cmtime_cost(meter, count, "-q", "100000")
-
-
-@at_two_sizes("{} connections with QPs", 50, 500)
-def cmtime_qp(meter: Meter, count: int) -> float:
-    return cmtime_cost(meter, count)
 
 
 @at_two_sizes("cycles over {} devices a host", 3, 32)
@@ -157,7 +148,9 @@ def iwarp(meter: Meter, count: int) -> float:
 
 @at_two_sizes("{} cycles at once, simulated", 20, 200, INFINIBAND)
 def infiniband(meter: Meter, count: int) -> float:
-    return cycle_cost(meter, count, count, server(4 * count), client(count))
+    # Swapping ib_cm unloads IPoIB.
+    with Hosts("ipoib_hosts", "remove_ipoib_hosts").in_place():
+        return cycle_cost(meter, count, count, server(4 * count), client(count))
 
 
 @at_two_sizes("reconnect {} queues", 6, 60, ONE_HOST)

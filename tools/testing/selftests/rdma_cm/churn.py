@@ -1,11 +1,11 @@
 #!/usr/bin/python3
 # SPDX-License-Identifier: GPL-2.0
-# lab: kernel=debug cpus=4 timeout=400
+# lab: cpus=4 timeout=400
 """usage: churn.py [SECONDS [SEED]]
 
 Threads make random calls, with handlers that sleep and return nonzero, over a link that loses,
 repeats and reorders, while addresses, devices and namespaces come and go. The seed fixes the
-choices but not the scheduling. The debug kernel reports faults and leaks.
+choices but not the scheduling. On the debug kernel it also finds leaks.
 """
 
 import random
