@@ -43,10 +43,18 @@ extends_to_a_new_device() {
 declare -A refusal=([rxe]='REJECTED, error 28' [siw]='Connection refused')
 for driver in rxe siw; do
 	two_hosts "$driver"
+	# A wildcard listener shows in `rdma resource` only on a siw device of its own namespace.
+	if [[ $driver == siw ]]; then
+		ip link add own up type dummy
+		# With only an IPv6 address here, getaddrinfo would map 0.0.0.0 to IPv6.
+		ip address add 198.51.100.1/24 dev own
+		add_device here siw siw_own own
+	fi
 	check "$driver: a listener takes no request for another namespace" is_not_reached_from_outside "${refusal[$driver]}"
 	wait_for has_no_ids here
 	check "$driver: two namespaces listen on one port" shares_a_port_number
 	wait_for has_no_ids here
+	[[ $driver != siw ]] || { rdma link delete siw_own && ip link delete own; }
 	check "$driver: one namespace cannot" refuses_a_port_in_use
 	wait_for has_no_ids here
 	check "$driver: a wildcard listener extends to a new device" extends_to_a_new_device "$driver"
