@@ -1,6 +1,6 @@
 #!/bin/bash
 # SPDX-License-Identifier: GPL-2.0
-# lab: kernel=debug cpus=1 timeout=900
+# lab: kernel=debug cpus=1 timeout=1500
 # Removing a device under live connections. The lab checks the log and scans for leaks.
 # shellcheck source=tools/testing/selftests/rdma_cm/lib/lib.sh
 . "$(dirname "$0")/lib/lib.sh"
@@ -9,9 +9,13 @@ ids_on() { cm_ids here | jq --arg device "$1" '[.[] | select(.ifname == $device)
 
 # under_rping DEVICE
 under_rping() {
+	# On the debug kernel a running rping leaves no time for the next to start.
 	hold_connection "$SERVER_IP" 7000
+	pkill -STOP -f '^rping -c'
 	hold_connection "$SERVER_IP6" 7001
+	pkill -STOP -f '^rping -c'
 	(($(ids_on "$1") >= 2))
+	pkill -CONT -f '^rping -c'
 	rdma link delete "$1"
 	expect_equal "$(ids_on "$1")" 0
 }

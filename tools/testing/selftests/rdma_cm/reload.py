@@ -1,0 +1,56 @@
+#!/usr/bin/python3
+# SPDX-License-Identifier: GPL-2.0
+# lab: kernel=debug cpus=1 timeout=1200
+"""Loading and unloading leaves nothing behind. The lab checks the log and scans for leaks.
+
+The rounds start no program, because on the debug kernel that would be most of their time.
+"""
+
+import ctypes
+import os
+
+from lib.cmtest.hosts import connection
+from lib.cmtest.lab import Ktap, equal, shell
+from lib.cmtest.ucma import Ucma
+from lib.cmtest.values import CmEvent
+
+MODULES = ["ib_cm", "rdma_cm", "rdma_ucm"]
+libc = ctypes.CDLL(None, use_errno=True)
+
+
+def call(function, *arguments):
+    if function(*arguments):
+        raise OSError(ctypes.get_errno(), function.__name__)
+
+
+def image(path):
+    with open(path, "rb") as file:
+        return file.read()
+
+
+def fifty_rounds_of_load_connect_and_unload():
+    for _ in range(50):
+        for module in images:
+            call(libc.init_module, module, ctypes.c_size_t(len(module)), b"")
+        with Ucma() as cm:
+            server, client = connection(cm)
+            client.disconnect()
+            server.expect(CmEvent.DISCONNECTED)
+        # This fails if anything still holds a module.
+        for name in reversed(MODULES):
+            call(libc.delete_module, name.encode(), os.O_NONBLOCK)
+        assert not os.path.exists("/sys/class/infiniband/rxe_server/ports/1/cm_tx_msgs")
+        assert not os.path.exists("/sys/kernel/config/rdma_cm")
+
+
+def the_devices_have_what_they_had_before_and_can_be_removed():
+    """A leaked protection domain, queue or GID entry would show here, or hold up the removal."""
+    equal(shell("rdma resource show"), unused)
+    shell("remove_hosts; rmmod rdma_rxe")
+
+
+images = [image(path) for path in shell(f"modinfo -n {' '.join(MODULES)}").split()]
+unused = shell("cm-use none; two_hosts rxe; rdma resource show")
+ktap = Ktap()
+ktap.run([fifty_rounds_of_load_connect_and_unload, the_devices_have_what_they_had_before_and_can_be_removed])
+ktap.finish()
