@@ -14,7 +14,6 @@ use crate::{
     id::{Id, Paths},
 };
 use kernel::{
-    error::from_result,
     prelude::*,
     sync::{Arc, ArcBorrow},
 };
@@ -29,6 +28,7 @@ use proto::{
 use rdma::{
     bindings::{self, ib_cm_id, ib_device},
     cm::{Callback, QpAttr},
+    export::errno,
     Device, GidAttr,
 };
 
@@ -71,10 +71,6 @@ unsafe fn private_data<'a>(data: *const c_void, length: u8) -> Payload<'a> {
         info: &[],
         private_data,
     }
-}
-
-fn errno(result: Result) -> c_int {
-    from_result(|| result.map(|()| 0))
 }
 
 fn pointer(id: Result<Arc<Id>>) -> *mut ib_cm_id {

@@ -27,7 +27,8 @@ mod window;
 
 use adapter::Adapter;
 use kernel::{alloc::Flags, prelude::*};
-use rdma::{client, debugfs::Directory};
+use rdma::{client, debugfs::Directory, global::Installed};
+use shared::{Shared, SHARED};
 
 module! {
     type: Module,
@@ -40,13 +41,12 @@ module! {
 struct Module {
     _debugfs: Directory,
     _client: client::Registration<Adapter>,
-    _shared: shared::Owner,
+    _shared: Installed<Shared>,
 }
 
 impl kernel::Module for Module {
     fn init(module: &'static ThisModule) -> Result<Self> {
-        let owner = shared::Owner::new()?;
-        let shared = owner.shared();
+        let shared = SHARED.install(Shared::new()?)?;
         let client = client::Registration::new()?;
         let debugfs =
             shared
@@ -56,7 +56,7 @@ impl kernel::Module for Module {
         Ok(Self {
             _debugfs: debugfs,
             _client: client,
-            _shared: owner,
+            _shared: shared,
         })
     }
 }

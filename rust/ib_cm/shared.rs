@@ -18,7 +18,7 @@ use kernel::{
 use rdma::{
     bindings::{WQ_PERCPU, WQ_UNBOUND},
     diagnostics::Diagnostics,
-    global::{Global, Installed},
+    global::{Global, Quiesce},
     work::OwnedQueue,
 };
 
@@ -47,6 +47,20 @@ pub(crate) struct Shared {
 }
 
 impl Shared {
+    pub(crate) fn new() -> Result<Arc<Self>> {
+        let shared = try_pin_init!(Self {
+            handlers: OwnedQueue::new(c"ib_cm", WQ_UNBOUND, 0)?,
+            burst_handlers: OwnedQueue::new(c"ib_cm_burst", WQ_PERCPU, MAX_HANDLERS)?,
+            timers: OwnedQueue::new(c"ib_cm_timer", WQ_PERCPU, 0)?,
+            resolvers: OwnedQueue::new(c"ib_cm_resolve", WQ_UNBOUND, MAX_RESOLVERS)?,
+            diagnostics: Diagnostics::new()?,
+            adapters <- new_spinlock_irq!(RBTree::new()),
+            adapter_serial: Atomic::new(0),
+            service_serial: Atomic::new(0),
+        });
+        Arc::pin_init(shared, GFP_KERNEL)
+    }
+
     /// Waits for the work that is queued now, and for the handlers that it schedules.
     pub(crate) fn flush(&self) {
         self.resolvers.flush();
@@ -64,39 +78,8 @@ impl Shared {
     }
 }
 
-/// The module's own reference, which is the last.
-pub(crate) struct Owner {
-    _installed: Installed<Shared>,
-    shared: Arc<Shared>,
-}
-
-impl Owner {
-    pub(crate) fn new() -> Result<Self> {
-        let shared = try_pin_init!(Shared {
-            handlers: OwnedQueue::new(c"ib_cm", WQ_UNBOUND, 0)?,
-            burst_handlers: OwnedQueue::new(c"ib_cm_burst", WQ_PERCPU, MAX_HANDLERS)?,
-            timers: OwnedQueue::new(c"ib_cm_timer", WQ_PERCPU, 0)?,
-            resolvers: OwnedQueue::new(c"ib_cm_resolve", WQ_UNBOUND, MAX_RESOLVERS)?,
-            diagnostics: Diagnostics::new()?,
-            adapters <- new_spinlock_irq!(RBTree::new()),
-            adapter_serial: Atomic::new(0),
-            service_serial: Atomic::new(0),
-        });
-        let shared = Arc::pin_init(shared, GFP_KERNEL)?;
-        Ok(Self {
-            _installed: SHARED.install(shared.clone())?,
-            shared,
-        })
-    }
-
-    pub(crate) fn shared(&self) -> &Arc<Shared> {
-        &self.shared
-    }
-}
-
-impl Drop for Owner {
-    fn drop(&mut self) {
-        // A queue cannot be destroyed by its own work, so no work may hold the last reference.
-        self.shared.flush();
+impl Quiesce for Shared {
+    fn quiesce(&self) {
+        self.flush();
     }
 }

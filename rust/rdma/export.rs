@@ -2,6 +2,14 @@
 
 //! Entry points for C.
 
+use kernel::prelude::*;
+
+/// What C expects of a call that gives no value: zero, or a negative errno.
+#[inline]
+pub fn errno(result: Result) -> c_int {
+    result.err().map_or(0, Error::to_errno)
+}
+
 /// Defines functions that C calls by name, and checks each against its C prototype.
 ///
 /// The `EXPORT_SYMBOL` lines are in `rust/helpers`.

@@ -2,14 +2,21 @@
 
 //! A module's state, for the callbacks and entry points that are given no pointer to it.
 
-use core::{marker::PhantomData, ptr};
+use core::{marker::PhantomData, ops::Deref, ptr};
 use kernel::{
     prelude::*,
     sync::{
-        atomic::{Acquire, Atomic, Full},
+        atomic::{Acquire, Atomic, Full, Relaxed},
         rcu, Arc, ArcBorrow,
     },
 };
+
+/// State that work in the background may be using.
+pub trait Quiesce: Send + Sync + 'static {
+    /// Waits for that work. A queue cannot be destroyed by its own items, so none of them may be
+    /// left with the last reference.
+    fn quiesce(&self);
+}
 
 /// A `static` that holds an `Arc<T>` for a while.
 ///
@@ -19,7 +26,7 @@ use kernel::{
 /// is cleared.
 pub struct Global<T>(Atomic<*mut c_void>, PhantomData<Arc<T>>);
 
-impl<T: Send + Sync + 'static> Global<T> {
+impl<T: Quiesce> Global<T> {
     /// An empty one.
     #[expect(clippy::new_without_default)]
     pub const fn new() -> Self {
@@ -34,7 +41,7 @@ impl<T: Send + Sync + 'static> Global<T> {
             .map_err(|_| EBUSY)?;
         Ok(Installed {
             global: self,
-            _value: value,
+            value,
         })
     }
 
@@ -45,16 +52,37 @@ impl<T: Send + Sync + 'static> Global<T> {
         // SAFETY: By the invariant the `Arc` is live under the read lock.
         (!raw.is_null()).then(|| unsafe { ArcBorrow::from_raw(raw.cast::<T>()) }.into())
     }
+
+    /// The value, for the price of one load.
+    ///
+    /// # Safety
+    ///
+    /// A value must be installed, and stay so for as long as the result is used.
+    #[inline]
+    pub unsafe fn get_unchecked(&self) -> &T {
+        // SAFETY: The caller vouches that it is installed, so by the invariant it is live.
+        unsafe { &*self.0.load(Relaxed).cast::<T>() }
+    }
 }
 
-/// Keeps a value in a [`Global`].
-pub struct Installed<T: 'static> {
+/// Keeps a value in a [`Global`]. Make it before anything that calls into the module, and drop it
+/// after.
+pub struct Installed<T: Quiesce> {
     global: &'static Global<T>,
-    _value: Arc<T>,
+    value: Arc<T>,
 }
 
-impl<T> Drop for Installed<T> {
+impl<T: Quiesce> Deref for Installed<T> {
+    type Target = Arc<T>;
+
+    fn deref(&self) -> &Arc<T> {
+        &self.value
+    }
+}
+
+impl<T: Quiesce> Drop for Installed<T> {
     fn drop(&mut self) {
+        self.value.quiesce();
         self.global.0.xchg(ptr::null_mut(), Full);
         rcu::synchronize_rcu();
     }

@@ -14,7 +14,7 @@ pub mod configfs;
 pub mod debugfs;
 pub mod device;
 pub mod diagnostics;
-mod export;
+pub mod export;
 pub mod gid;
 pub mod global;
 pub mod mad;

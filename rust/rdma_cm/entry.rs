@@ -14,13 +14,7 @@
 
 use crate::{id::Id, Manager};
 use core::{mem::ManuallyDrop, ptr};
-use kernel::{
-    prelude::*,
-    sync::{
-        atomic::{Atomic, Relaxed},
-        Arc,
-    },
-};
+use kernel::{prelude::*, sync::Arc};
 use proto::{
     cma::{port, Addr, Family},
     Gid,
@@ -32,37 +26,20 @@ use rdma::{
         event::{consumer_data, Params},
         id::{Consumer, Creator, Host, Nesting},
         qp::{Attributes, Blueprint},
-        resolver,
     },
+    export::errno,
     gid,
+    global::Global,
     net::Net,
 };
 
-static MANAGER: Atomic<*mut Manager> = Atomic::new(ptr::null_mut());
-
-/// Keeps [`manager`] valid. It must be made before anything that calls into the module, and be
-/// dropped after.
-pub(crate) struct Installed(Pin<KBox<Manager>>);
-
-impl Installed {
-    pub(crate) fn new(manager: Pin<KBox<Manager>>) -> Self {
-        MANAGER.store(ptr::from_ref(&*manager).cast_mut(), Relaxed);
-        Self(manager)
-    }
-}
-
-impl Drop for Installed {
-    fn drop(&mut self) {
-        resolver::wait_for_callbacks();
-        self.0.queue.flush();
-    }
-}
+pub(crate) static MANAGER: Global<Manager> = Global::new();
 
 pub(crate) fn manager() -> &'static Manager {
-    // SAFETY: `Module` has an `Installed` around all of its registrations. The exports are called
+    // SAFETY: `Module` keeps it installed around all of its registrations. The exports are called
     // only by modules that hold this one, and that destroy their ids before they let go. What
-    // those ids leave running is waited for by `Installed`, or does not come here.
-    unsafe { &*MANAGER.load(Relaxed) }
+    // those ids leave running is waited for by `Manager::quiesce`, or does not come here.
+    unsafe { MANAGER.get_unchecked() }
 }
 
 // SAFETY: `Id` is `repr(C)`, and starts with a `CmId` that `Id::new` makes for it.
@@ -90,10 +67,6 @@ unsafe fn own(id: *mut rdma_cm_id) -> Arc<Id> {
 unsafe fn required(address: *const sockaddr) -> Result<Addr> {
     // SAFETY: By the contract.
     unsafe { address::from_c(address) }?.ok_or(EAFNOSUPPORT)
-}
-
-fn errno(result: Result) -> c_int {
-    result.err().map_or(0, Error::to_errno)
 }
 
 fn publish(id: Result<Arc<Id>>) -> *mut rdma_cm_id {

@@ -29,7 +29,15 @@ use kernel::{
     sync::{new_mutex, Arc, Mutex},
 };
 use namespace::Namespace;
-use rdma::{bindings, client, cma::sa, debugfs, diagnostics::Diagnostics, net, work::OwnedQueue};
+use rdma::{
+    bindings, client,
+    cma::{resolver, sa},
+    debugfs,
+    diagnostics::Diagnostics,
+    global::{Installed, Quiesce},
+    net,
+    work::OwnedQueue,
+};
 use slab::Slab;
 
 module! {
@@ -58,9 +66,9 @@ struct Manager {
 }
 
 impl Manager {
-    fn new() -> Result<Pin<KBox<Self>>> {
+    fn new() -> Result<Arc<Self>> {
         let flags = bindings::WQ_PERCPU | bindings::WQ_MEM_RECLAIM;
-        KBox::try_pin_init(
+        Arc::pin_init(
             try_pin_init!(Self {
                 queue: OwnedQueue::new(c"rdma_cm", flags, bindings::WQ_MAX_ACTIVE as i32)?,
                 sa: sa::Client::new()?,
@@ -74,6 +82,13 @@ impl Manager {
     }
 }
 
+impl Quiesce for Manager {
+    fn quiesce(&self) {
+        resolver::wait_for_callbacks();
+        self.queue.flush();
+    }
+}
+
 /// Everything that can call into the module, in the order in which it is stopped.
 struct Module {
     _debugfs: debugfs::Directory,
@@ -81,17 +96,17 @@ struct Module {
     _client: client::Registration<Adapter>,
     _notifiers: net::notifier::Registration,
     _namespaces: net::PerNetRegistration<Namespace>,
-    _manager: entry::Installed,
+    _manager: Installed<Manager>,
 }
 
 impl kernel::Module for Module {
     fn init(module: &'static ThisModule) -> Result<Self> {
-        let manager = entry::Installed::new(Manager::new()?);
+        let manager = entry::MANAGER.install(Manager::new()?)?;
         let namespaces = net::PerNetRegistration::new()?;
         let notifiers = net::notifier::Registration::new::<Namespace>()?;
         let client = client::Registration::new()?;
         let configfs = configfs::register::<Adapter>(module)?;
-        let debugfs = entry::manager()
+        let debugfs = manager
             .diagnostics
             .publish(module, c"rdma_cm", listing::Ids)?;
         pr_info!("RDMA connection manager, in Rust\n");
