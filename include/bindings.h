@@ -26,7 +26,7 @@
 #include "cma_priv.h"
 #include "core_priv.h"
 
-#include "ib_cm_tuning.h"
+#include "ib_cm_admin.h"
 #include "trace/ib_cma.h"
 #include "trace/rdma_cma.h"
 

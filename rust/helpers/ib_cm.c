@@ -4,7 +4,7 @@
 #include <linux/export.h>
 #include <rdma/ib_cm.h>
 
-#include "ib_cm_tuning.h"
+#include "ib_cm_admin.h"
 
 #include "common.c"
 #include "ib_cm_inlines.c"
@@ -26,4 +26,5 @@ EXPORT_SYMBOL(ib_send_cm_sidr_rep);
 EXPORT_SYMBOL(ib_send_cm_sidr_req);
 EXPORT_SYMBOL(ibcm_reject_msg);
 
+EXPORT_SYMBOL_GPL(ib_cm_name_listener);
 EXPORT_SYMBOL_GPL(ib_cm_tune_port);

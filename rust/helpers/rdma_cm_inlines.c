@@ -16,6 +16,25 @@
 
 #include "cma_priv.h"
 #include "helper.h"
+#include "ib_cm_admin.h"
+
+/* Over the C ib_cm these two are null. Rust has no weak references. */
+extern typeof(ib_cm_name_listener) ib_cm_name_listener __weak;
+extern typeof(ib_cm_tune_port) ib_cm_tune_port __weak;
+
+HELPER(void, try_name_listener, struct ib_cm_id *cm_id, const char *name, u8 name_len, pid_t pid)
+{
+	if (ib_cm_name_listener)
+		ib_cm_name_listener(cm_id, name, name_len, pid);
+}
+
+HELPER(int, try_tune_port, struct ib_device *device, u32 port_num, enum ib_cm_knob knob, u32 *value,
+       bool write)
+{
+	if (!ib_cm_tune_port)
+		return -EOPNOTSUPP;
+	return ib_cm_tune_port(device, port_num, knob, value, write);
+}
 
 HELPER(void, cm_id_init_locks, struct rdma_id_private *id_priv, work_func_t func)
 {

@@ -21,6 +21,7 @@ use proto::{
     connection::Transport,
     effects::Input,
     message::{Kind, Payload, Rep, Req, SidrRep},
+    report::{Name, Owner},
     retry::Budget,
     time::{Span, Timeout},
     Psn, Qpn, RejectReason, ServiceId,
@@ -212,6 +213,12 @@ rdma::exports! {
         RejectReason(reason.try_into().unwrap_or(0)).text().as_char_ptr()
     }
 
+    unsafe fn ib_cm_name_listener(raw: *mut ib_cm_id, name: *const c_char, length: u8, pid: bindings::pid_t) {
+        // SAFETY: By the contract in `include/ib_cm_admin.h`.
+        let (id, name) = unsafe { (id(raw), Name::new(bytes(name.cast(), length))) };
+        id.name_listener(if pid == 0 { Owner::Kernel(name) } else { Owner::Process(name, pid) });
+    }
+
     unsafe fn ib_cm_tune_port(
         device: *mut ib_device,
         port_number: u32,
@@ -219,7 +226,7 @@ rdma::exports! {
         value: *mut u32,
         write: bool,
     ) -> c_int {
-        // SAFETY: By the contract in `include/ib_cm_tuning.h`.
+        // SAFETY: By the contract in `include/ib_cm_admin.h`.
         let (adapter, new) = unsafe { (adapter(device), write.then(|| value.read())) };
         let port = adapter.as_ref().and_then(|adapter| adapter.port(port_number));
         let tuned = port.ok_or(EOPNOTSUPP).and_then(|port| port.tune(knob, new));

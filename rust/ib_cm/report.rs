@@ -13,7 +13,7 @@ use crate::{
 use core::fmt::{self, Display, Write};
 use kernel::{pr_warn_once, prelude::*, sync::Arc};
 use proto::{
-    message::Body,
+    message::{Body, Req, SidrReq},
     report::{Endpoint, Failure, Name, Operation, Owner, Seconds},
     retry::{Awaited, Retry},
     time::{Instant, Span},
@@ -107,81 +107,94 @@ impl Adapter {
         Name::new(&self.device.name())
     }
 
+    /// Whom a request for this service would reach.
+    fn listener_owner(&self, service_id: ServiceId) -> Option<Owner> {
+        let mut tables = self.tables.lock();
+        let listening = tables.listeners.get_mut(&service_id)?;
+        let callback = listening.listener.id.public.callback();
+        Some(*listening.owner.get_or_insert_with(|| callback.module()))
+    }
+
     fn explain(
         &self,
         operation: Operation,
         (source, destination): (Endpoint, Endpoint),
+        owner: Owner,
         cause: Cause,
     ) {
-        let (device, owner) = (self.name(), Owner::Unknown);
         self.shared.diagnostics.record(Failure {
             operation,
             source,
             destination,
-            device,
+            device: self.name(),
             owner,
             cause,
         });
     }
 }
 
-pub(crate) fn reserved_service_id(adapter: &Adapter, service_id: ServiceId) {
-    pr_warn_once!(
-        "cannot listen on service id {:#018x}: {}\n",
-        service_id.0,
-        RESERVED
-    );
-    let wanted = Endpoint::Service(Gid::default().0, service_id.0);
-    adapter.explain(
-        Operation::Listen,
-        (Endpoint::Unknown, wanted),
-        Cause::ReservedServiceId,
-    );
-}
-
 impl Inbound<'_> {
     /// Records why this message gets its sender no connection.
     pub(crate) fn explain(&self, cause: Cause) {
-        let (from, to) = self
-            .header
-            .map(|it| (it.source, it.destination))
-            .unwrap_or_default();
-        let (operation, ends) = match self.message.body {
-            Body::Req(req) => {
-                let (from, to) = if self.header.is_some() {
-                    (from, to)
-                } else {
-                    (req.primary.local_gid, req.primary.remote_gid)
-                };
-                (
-                    Operation::Accept,
-                    (
-                        Endpoint::Gid(from.0),
-                        Endpoint::Service(to.0, req.service_id.0),
-                    ),
-                )
-            }
-            Body::SidrReq(req) => (
-                Operation::Accept,
-                (
-                    Endpoint::Gid(from.0),
-                    Endpoint::Service(to.0, req.service_id.0),
-                ),
-            ),
-            Body::Dreq(_) => (
-                Operation::Disconnect,
-                (Endpoint::Gid(from.0), Endpoint::Gid(to.0)),
-            ),
-            _ => (
-                Operation::Connect,
-                (Endpoint::Gid(to.0), Endpoint::Gid(from.0)),
-            ),
+        let (from, to) = match (self.header, &self.message.body) {
+            (Some(header), _) => (header.source, header.destination),
+            (None, Body::Req(req)) => (req.primary.local_gid, req.primary.remote_gid),
+            (None, _) => Default::default(),
         };
-        self.adapter.explain(operation, ends, cause);
+        let (sender, receiver) = (Endpoint::Gid(from.0), Endpoint::Gid(to.0));
+        let (operation, ends, owner) = match &self.message.body {
+            Body::Req(Req { service_id, .. }) | Body::SidrReq(SidrReq { service_id, .. }) => (
+                Operation::Accept,
+                (sender, Endpoint::Service(to.0, service_id.0)),
+                self.listener_owner(*service_id, cause),
+            ),
+            Body::Dreq(_) => (Operation::Disconnect, (sender, receiver), self.addressee_owner()),
+            _ => (Operation::Connect, (receiver, sender), self.addressee_owner()),
+        };
+        let owner = owner.unwrap_or(Owner::Unknown);
+        self.adapter.explain(operation, ends, owner, cause);
+    }
+
+    fn listener_owner(&self, service_id: ServiceId, cause: Cause) -> Option<Owner> {
+        match cause {
+            Cause::OtherDevice => (self.adapter.shared.adapters.lock().values())
+                .find_map(|adapter| adapter.listener_owner(service_id)),
+            _ => self.adapter.listener_owner(service_id),
+        }
+    }
+
+    fn addressee_owner(&self) -> Option<Owner> {
+        let name = self.message.body.receiver_id();
+        let callback = self.adapter.tables.lock().ids.get(&name)?.public.callback();
+        Some(callback.module())
     }
 }
 
 impl Id {
+    /// Says whom one share of this listener is for.
+    pub(crate) fn name_listener(&self, owner: Owner) {
+        let mut tables = self.adapter.tables.lock();
+        if let Some(listening) = tables.listeners.get_mut(&self.public.service_id()) {
+            let is_agreed = listening.sharers == 1 || listening.owner == Some(owner);
+            listening.owner = is_agreed.then_some(owner);
+        }
+    }
+
+    pub(crate) fn explain_reserved(&self, service_id: ServiceId) {
+        pr_warn_once!(
+            "cannot listen on service id {:#018x}: {}\n",
+            service_id.0,
+            RESERVED
+        );
+        let wanted = Endpoint::Service(Gid::default().0, service_id.0);
+        self.adapter.explain(
+            Operation::Listen,
+            (Endpoint::Unknown, wanted),
+            self.public.callback().module(),
+            Cause::ReservedServiceId,
+        );
+    }
+
     /// The end that asked, and the end that it asked for.
     fn ends(&self, talk: &Talk) -> (Endpoint, Endpoint) {
         let local = match talk.route.address.sgid() {
@@ -204,7 +217,7 @@ impl Id {
         )
     }
 
-    pub(crate) fn explain_giving_up(&self, talk: &Talk, retry: &Retry, now: Instant) {
+    pub(crate) fn explain_giving_up(&self, talk: &Talk, retry: &Retry, is_orphan: bool, now: Instant) {
         trace::gave_up(&self.public);
         self.adapter.count(Count::GaveUp);
         let operation = match retry.message() {
@@ -218,7 +231,12 @@ impl Id {
         } else {
             Cause::Unanswered { tries, waited }
         };
-        self.adapter.explain(operation, self.ends(talk), cause);
+        // The module that made an orphan may be gone, and another in its place.
+        let owner = match is_orphan {
+            true => Owner::Unknown,
+            false => self.public.callback().module(),
+        };
+        self.adapter.explain(operation, self.ends(talk), owner, cause);
     }
 
     fn describe(&self, out: &mut dyn Write) -> fmt::Result {

@@ -8,7 +8,7 @@ use kernel::{
     rbtree::{Entry, RBTree, RBTreeNodeReservation},
     sync::Arc,
 };
-use proto::{CommId, Qpn, ServiceId};
+use proto::{report::Owner, CommId, Qpn, ServiceId};
 
 /// A keyed digest of who a peer is: its CA GUID or LID and, on RoCE, its address. So a message
 /// from one address cannot touch what another has claimed.
@@ -35,6 +35,8 @@ pub(crate) struct Listening {
     pub(crate) listener: Arc<Listener>,
     /// How many calls of `ib_destroy_cm_id` it takes to end it.
     pub(crate) sharers: usize,
+    /// Whom records of failures name, once that is known.
+    pub(crate) owner: Option<Owner>,
 }
 
 #[derive(Default)]

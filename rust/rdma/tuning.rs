@@ -2,7 +2,7 @@
 
 //! The settings of a port that ib_cm keeps, as another module reaches them.
 //!
-//! C header: `include/ib_cm_tuning.h`
+//! C header: `include/ib_cm_admin.h`
 
 use crate::{bindings, Device};
 use kernel::{error::to_result, prelude::*};
@@ -29,33 +29,10 @@ impl CmKnob {
     }
 
     fn tune(self, device: &Device, port: u32, mut value: u32, write: bool) -> Result<u32> {
-        // SAFETY: The name is a C string. ib_cm checks the symbol against the prototype of `Tune`.
-        let tune = unsafe {
-            core::mem::transmute::<*mut c_void, Option<Tune>>(kernel::bindings::__symbol_get(
-                SYMBOL.as_char_ptr(),
-            ))
-        }
-        .ok_or(EOPNOTSUPP)?;
-        // SAFETY: We hold the symbol's module, the device is valid, and ib_cm checks the port.
-        let result = unsafe { tune(device.as_raw(), port, self as u32, &mut value, write) };
-        // SAFETY: This gives back the hold that `__symbol_get` took.
-        #[cfg(CONFIG_MODULE_UNLOAD)]
-        unsafe {
-            kernel::bindings::__symbol_put(SYMBOL.as_char_ptr())
+        // SAFETY: The device is valid, and ib_cm checks the port.
+        let result = unsafe {
+            bindings::try_tune_port(device.as_raw(), port, self as u32, &mut value, write)
         };
         to_result(result).map(|()| value)
     }
 }
-
-const SYMBOL: &CStr = c"ib_cm_tune_port";
-
-type Tune = unsafe extern "C" fn(
-    *mut bindings::ib_device,
-    u32,
-    bindings::ib_cm_knob,
-    *mut u32,
-    bool,
-) -> c_int;
-
-// Nothing refers to the function at run time, so the C ib_cm need not have it.
-const _: Tune = bindings::ib_cm_tune_port;

@@ -47,7 +47,7 @@ use state::{Listener, Phase, Progress, State};
 /// The id one layer down. Dropping it waits for its handler, so no lock may be held then.
 enum Transport {
     Ib(ib::CmId<Id>),
-    IbListen(#[expect(dead_code, reason = "dropping it ends the listen")] ib::Listen),
+    IbListen(ib::Listen),
     Iw(Arc<iw::CmId<Id>>),
 }
 

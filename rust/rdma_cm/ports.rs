@@ -210,6 +210,15 @@ impl Namespace {
         }
         Err(nearest)
     }
+
+    /// Any id that listens on a port, whatever its address and device.
+    pub(crate) fn any_listener(&self, space: PortSpace, port: u16) -> Option<Arc<Id>> {
+        let mut ports = self.ports.lock();
+        let holder = Space::holders(&ports.space(space).pages, port)
+            .find(|holder| matches!(holder.claim.role, port::Role::Listening(_)))?;
+        let (_, id) = self.ids.lock().first_from(holder.id)?;
+        Some(id)
+    }
 }
 
 /// An id's hold on a port.

@@ -244,7 +244,7 @@ impl Id {
             .step(Input::Timer(pace), now)
             .unwrap_or_default();
         if let Some(retry) = before.filter(|_| effects.event.is_some()) {
-            this.explain_giving_up(talk, &retry, now);
+            this.explain_giving_up(talk, &retry, is_orphan, now);
         }
         this.commit(inner, &mut effects, None, now);
         drop(handle);

@@ -3,7 +3,7 @@
 //! Starting and ceasing to listen.
 
 use super::{Id, Role};
-use crate::{adapter::Adapter, listener::Listener, report, tables::Listening};
+use crate::{adapter::Adapter, listener::Listener, tables::Listening};
 use kernel::{prelude::*, rbtree::RBTreeNode, sync::Arc};
 use proto::ServiceId;
 use rdma::cm::Callback;
@@ -41,7 +41,7 @@ impl Id {
             return Err(EINVAL);
         }
         let Ok(service_id) = wanted.for_listen(|| self.adapter.shared.next_service_serial()) else {
-            report::reserved_service_id(&self.adapter, wanted);
+            self.explain_reserved(wanted);
             return Err(EINVAL);
         };
         let previous = self.vacate(&mut inner);
@@ -85,6 +85,7 @@ impl Id {
             Listening {
                 listener: listener.clone(),
                 sharers: 1,
+                owner: None,
             },
             crate::atomic(),
         )?;

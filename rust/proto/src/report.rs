@@ -57,6 +57,11 @@ impl Name {
         }
         name
     }
+
+    /// The name as it was given.
+    pub fn as_bytes(&self) -> &[u8] {
+        before_nul(&self.0)
+    }
 }
 
 /// The part of `bytes` that C would take for the string.
@@ -69,7 +74,7 @@ impl Display for Name {
         if *self == Self::NONE {
             return f.write_str(UNKNOWN);
         }
-        before_nul(&self.0).iter().try_for_each(|&byte| {
+        self.as_bytes().iter().try_for_each(|&byte| {
             if byte.is_ascii_graphic() && byte != b'\\' {
                 f.write_char(byte.into())
             } else {
@@ -88,6 +93,17 @@ pub enum Owner {
     Kernel(Name),
     /// A process, by its name and its id in the first PID namespace.
     Process(Name, i32),
+}
+
+impl Owner {
+    /// The module in a symbol that the kernel has printed as `function [module]`.
+    pub fn of_symbol(printed: &[u8]) -> Self {
+        let last_word = before_nul(printed).rsplit(|&byte| byte == b' ').next();
+        match last_word {
+            Some([b'[', module @ .., b']']) => Self::Kernel(Name::new(module)),
+            _ => Self::Unknown,
+        }
+    }
 }
 
 impl Display for Owner {

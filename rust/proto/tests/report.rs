@@ -72,3 +72,15 @@ fn a_counter_finds_its_name() {
     assert_eq!(Count::NAMES[Count::First.index()], "first");
     assert_eq!(Count::NAMES[Count::Second.index()], "second");
 }
+
+#[test]
+fn a_symbol_names_its_module() {
+    for (printed, owner) in [
+        ("srp_ib_cm_handler [ib_srp]\0 [left over]", "[ib_srp]"),
+        ("built_in_handler", "-"),
+        ("0x0", "-"),
+        ("", "-"),
+    ] {
+        assert_eq!(Owner::of_symbol(printed.as_bytes()).to_string(), owner);
+    }
+}

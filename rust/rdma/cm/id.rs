@@ -7,6 +7,7 @@ use kernel::{prelude::*, types::Opaque};
 use proto::{
     connection::{Alternate, State},
     exchange::Exchange,
+    report::Owner,
     sidr, CommId, ServiceId,
 };
 
@@ -40,6 +41,19 @@ impl Callback {
     pub fn is_shareable_with(self, other: Self) -> bool {
         let address = |callback: Self| callback.handler.map(|handler| handler as usize);
         self.handler.is_some() && address(self) == address(other) && self.context.is_null()
+    }
+
+    /// The module that the handler is in. This searches that module's symbols, so it is slow.
+    #[cold]
+    #[inline(never)]
+    pub fn module(self) -> Owner {
+        // The longest symbol, and the longest name of a module.
+        let mut printed = [0u8; 512 + 64];
+        let (out, size) = (printed.as_mut_ptr(), printed.len());
+        let address = self.handler.map_or(0, |handler| handler as usize);
+        // SAFETY: `out` has room for `size` bytes. `%ps` takes any address, and does not follow it.
+        unsafe { kernel::bindings::snprintf(out, size, c"%ps".as_char_ptr(), address) };
+        Owner::of_symbol(&printed)
     }
 }
 

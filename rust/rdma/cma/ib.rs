@@ -14,6 +14,7 @@ use kernel::{
     prelude::*,
     sync::{Arc, ArcBorrow},
 };
+use proto::report::Owner;
 
 /// A REQ or a SIDR_REQ.
 pub struct Request<'a> {
@@ -94,6 +95,17 @@ impl Listen {
             bindings::ib_cm_insert_listen(device.as_raw(), Some(on_request::<T>), service.to_be())
         };
         NonNull::new(from_err_ptr(raw)?).map(Self).ok_or(EINVAL)
+    }
+
+    /// Tells ib_cm whom to name in its records of the requests that it turns away.
+    pub fn set_owner(&self, owner: &Owner) {
+        let (name, pid) = match owner {
+            Owner::Process(name, pid) => (name.as_bytes(), *pid),
+            Owner::Kernel(name) => (name.as_bytes(), 0),
+            Owner::Unknown => return,
+        };
+        // SAFETY: By the invariant the id listens. The name is readable for its length.
+        unsafe { bindings::try_name_listener(self.0.as_ptr(), name.as_ptr(), name.len() as u8, pid) }
     }
 }
 

@@ -130,8 +130,10 @@ impl Id {
             drop(inner);
             return Err(ENODEV);
         }
-        if let Transport::Iw(transport) = &transport {
-            inner.show_iw(Some(transport));
+        match &transport {
+            Transport::Iw(transport) => inner.show_iw(Some(transport)),
+            Transport::IbListen(listen) => listen.set_owner(&inner.owner()),
+            Transport::Ib(_) => {}
         }
         inner.transport = Some(transport);
         Ok(())

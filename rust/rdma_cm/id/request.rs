@@ -340,12 +340,29 @@ impl<'a> Arrival<'a> {
     }
 }
 
+/// The listener that a request has missed for this cause.
+#[cold]
+fn missed_listener(request: &ib::Request<'_>, cause: Cause) -> Option<Arc<Id>> {
+    let (space, number) = PortSpace::of_service(request.service)?;
+    let listener = |namespace: Arc<Namespace>| namespace.any_listener(space, number);
+    match cause {
+        Cause::OtherNamespace => Namespace::all().find_map(listener),
+        Cause::OtherAddress | Cause::OtherDevice => {
+            let port = request.device.port(request.port)?;
+            let ends = ip_ends(request).ok();
+            let ip = ends.and_then(|(own, peer)| OverIp::new(request, port, own, peer).ok());
+            listener(Namespace::of(ip.as_ref().map_or(Net::initial(), |ip| &ip.net)).ok()?)
+        }
+        _ => None,
+    }
+}
+
 /// Takes a request from ib_cm to the consumer that listens for it.
 pub(super) fn receive(
     request: &ib::Request<'_>,
     offer: ib::Offer<'_, Id>,
 ) -> Result<(), HandedBack> {
-    let refusal = |fault, listener| {
+    let refusal = |fault, listener: Option<&Id>| {
         let ends = match (ip_ends(request), request.path) {
             (Ok((own, peer)), _) => [peer, own].map(Some).map(endpoint),
             (_, Some(path)) => [
@@ -361,7 +378,10 @@ pub(super) fn receive(
     };
     let arrival = match Arrival::new(request) {
         Ok(arrival) => arrival,
-        Err(fault) => return Err(offer.refuse(refusal(fault, None))),
+        Err(fault) => {
+            let missed = missed_listener(request, fault.cause);
+            return Err(offer.refuse(refusal(fault, missed.as_deref())));
+        }
     };
     let listener = arrival.listener.clone();
     let kind = if request.path.is_some() {

@@ -7,16 +7,17 @@ import os
 import re
 import time
 from contextlib import contextmanager, suppress
+from errno import EINVAL
 
 from lib.cmtest import fabric
 from lib.cmtest.admin import MODULES, counting, table, tuned
-from lib.cmtest.hosts import GROUP, NOBODY, PORT, SERVICE, connection, pair
+from lib.cmtest.hosts import GROUP, NOBODY, PORT, SERVICE, SERVICE_ID, connection, pair, path_to_server
 from lib.cmtest.ids import request
-from lib.cmtest.lab import CLIENT_IP, SERVER_IP, Ktap, equal, has, kernel_log, read, shell, write
+from lib.cmtest.lab import CLIENT_IP, SERVER_IP, Ktap, equal, fails, has, kernel_log, read, shell, write
 from lib.cmtest.mads import PATH_RECORD
 from lib.cmtest.probe import Probe
 from lib.cmtest.ucma import Ucma
-from lib.cmtest.values import CmEvent, IbAddress, IpAddress, PortSpace, QpType
+from lib.cmtest.values import CmEvent, IbAddress, IbEvent, IpAddress, PortSpace, QpType
 
 KEPT = 1024
 AT_SERVER = {"operation": "accept", "device": "rxe_server", "destination": f"{SERVER_IP}:{PORT}"}
@@ -26,13 +27,13 @@ FAR_AWAY = IpAddress("203.0.113.1", PORT)
 
 
 @contextmanager
-def recorded(words, **fields):
+def recorded(words, by=MODULES, **fields):
     """The block must leave a record whose cause starts with these words, and nothing in the log."""
     start = time.time() - 1e-6
     with kernel_log() as log:
         yield
     equal([line for line in log if "_cm" in line], [])
-    new = [row for module in MODULES for row in table(module, "failures") if start <= float(row.time) <= time.time()]
+    new = [row for module in by for row in table(module, "failures") if start <= float(row.time) <= time.time()]
     found = [row for row in new if re.match(words, row.cause) and fields.items() <= row.items()]
     assert found, f"no '{words}' with {fields} among:\n" + "\n".join(" ".join(row.values()) for row in new)
     if fields["operation"] in ("connect", "accept"):
@@ -54,34 +55,36 @@ def does_not_resolve(cm, address):
 
 def nothing_listens(cm):
     words = "nothing listens on that port"
-    with recorded(words, **AT_SERVER), recorded(words, **AT_CLIENT, owner=ME), counting("ib_cm") as counted:
-        is_rejected(cm.id("client").resolve(SERVICE))
+    with recorded(words, **AT_SERVER, owner="-"), recorded(words, **AT_CLIENT, owner=ME):
+        with counting("ib_cm") as counted:
+            is_rejected(cm.id("client").resolve(SERVICE))
     equal(counted, {"rejected_no_listener": 1})
 
 
+def misses(listener, words, module, counter):
+    with recorded(words, [module], **AT_SERVER, owner=ME), counting(module) as counted:
+        is_rejected(listener.session.id("client").resolve(SERVICE))
+    equal(counted.get(counter), 1)
+
+
 def the_listener_is_on_another_address(cm):
-    cm.id("server").serve(IpAddress("192.0.2.7", PORT))
-    with recorded("the listener is on another address", **AT_SERVER), counting("rdma_cm") as counted:
-        is_rejected(cm.id("client").resolve(SERVICE))
-    has(counted, rejected_other_address=1)
+    listener = cm.id("server").serve(IpAddress("192.0.2.7", PORT))
+    misses(listener, "the listener is on another address", "rdma_cm", "rejected_other_address")
 
 
 def the_listener_is_on_another_device(cm):
-    cm.id("server").serve(IpAddress("198.51.100.1", PORT))
-    with recorded("the listener is on another device", **AT_SERVER):
-        is_rejected(cm.id("client").resolve(SERVICE))
+    listener = cm.id("server").serve(IpAddress("198.51.100.1", PORT))
+    misses(listener, "the listener is on another device", "ib_cm", "rejected_no_listener")
 
 
 def the_listener_is_in_another_namespace(cm):
-    cm.id("here").serve(IpAddress("0.0.0.0", PORT))
-    with recorded("the listener is in another namespace", **AT_SERVER), counting("rdma_cm") as counted:
-        is_rejected(cm.id("client").resolve(SERVICE))
-    has(counted, rejected_other_namespace=1)
+    listener = cm.id("here").serve(IpAddress("0.0.0.0", PORT))
+    misses(listener, "the listener is in another namespace", "rdma_cm", "rejected_other_namespace")
 
 
 def wrong_qp_type(cm):
     cm.id("server", PortSpace.IB, QpType.RC).serve(SERVICE)
-    with recorded("wrong QP type.*RC.*UC", **AT_SERVER), counting("rdma_cm") as counted:
+    with recorded("wrong QP type.*RC.*UC", **AT_SERVER, owner=ME), counting("rdma_cm") as counted:
         is_rejected(cm.id("client", PortSpace.IB, QpType.UC).resolve(SERVICE))
     has(counted, rejected_wrong_qp_type=1)
 
@@ -109,7 +112,7 @@ def the_backlog_is_full(cm):
 
 def the_pending_bound_is_full(cm):
     listener, client = pair(cm)
-    with tuned("rxe_server", max_pending_requests=1), recorded("pending bound full", **AT_SERVER):
+    with tuned("rxe_server", max_pending_requests=1), recorded("pending bound full", **AT_SERVER, owner=ME):
         request(listener, client)
         cm.id("client").resolve(SERVICE).connect()
         listener.expect_nothing()
@@ -118,7 +121,7 @@ def the_pending_bound_is_full(cm):
 def stale_connection(cm):
     _, old = connection(cm)
     _, client = pair(cm)
-    with recorded("stale connection", **AT_SERVER), recorded("stale connection", **AT_CLIENT):
+    with recorded("stale connection", **AT_SERVER, owner=ME), recorded("stale connection", **AT_CLIENT, owner=ME):
         is_rejected(client, qp_num=old.qp_num)
 
 
@@ -147,9 +150,14 @@ def no_gid(cm):
 
 
 def no_answer(cm):
+    words = "no answer after 3 tries in 1[345]"
     shell("drop_cm server req all")
     try:
-        with tuned("rxe_client", cm_max_retries=2), recorded("no answer after 3 tries in 1[345]", **AT_CLIENT):
+        with (
+            tuned("rxe_client", cm_max_retries=2),
+            recorded(words, ["rdma_cm"], **AT_CLIENT, owner=ME),
+            recorded(words, ["ib_cm"], **AT_CLIENT, owner="[rdma_cm]"),
+        ):
             client = cm.id("client").resolve(SERVICE)
             client.connect()
             client.expect(CmEvent.UNREACHABLE, None)
@@ -163,6 +171,38 @@ def the_peer_never_accepts(cm):
         listener, client = pair(cm)
         request(listener, client)
         client.expect(CmEvent.UNREACHABLE, None, seconds=300)
+
+
+def a_kernel_listener_is_named(cm):
+    _, old = connection(cm)
+    _, client = pair(cm)
+    with recorded("stale connection", ["ib_cm"], **AT_SERVER, owner="[cm_probe]"):
+        is_rejected(client, qp_num=old.qp_num)
+
+
+def a_port_that_two_owners_share_names_neither(cm):
+    _, old = connection(cm)
+    with Ucma() as other:
+        other.id("server").serve(IpAddress("192.0.2.7", PORT))
+        _, client = pair(cm)
+        with recorded("stale connection", ["ib_cm"], **AT_SERVER, owner="[rdma_cm]"):
+            is_rejected(client, qp_num=old.qp_num)
+
+
+def a_direct_user_of_ib_cm_is_named(cm):
+    path, by_probe = path_to_server(cm), {"by": ["ib_cm"], "owner": "[cm_probe]"}
+    listener, client = cm.ib_id("rxe_other"), cm.ib_id("rxe_client")
+    with recorded("service ids that begin with 0x02", operation="listen", **by_probe), fails(EINVAL):
+        listener.listen((2 << 56) + 1)
+    listener.listen(SERVICE_ID)
+    with recorded("the listener is on another device", operation="accept", **by_probe):
+        client.send_req(path, SERVICE_ID)
+        client.expect(IbEvent.REJ_RECEIVED, None)
+    cm.ib_id("rxe_server").listen(SERVICE_ID)
+    with recorded("no answer after 1 tries", operation="connect", **by_probe):
+        silenced = cm.ib_id("rxe_client")
+        silenced.send_req(path, SERVICE_ID, max_cm_retries=0)
+        silenced.expect(IbEvent.REQ_ERROR, None)
 
 
 def a_join_is_refused(cm):
@@ -234,7 +274,15 @@ ktap.run(
     ],
     Ucma,
 )
-ktap.run([the_peer_never_accepts], Probe)
+ktap.run(
+    [
+        the_peer_never_accepts,
+        a_kernel_listener_is_named,
+        a_port_that_two_owners_share_names_neither,
+        a_direct_user_of_ib_cm_is_named,
+    ],
+    Probe,
+)
 ktap.run([a_flood_keeps_the_newest_and_logs_nothing], Ucma)
 fabric.shell("ib_fabric")
 ktap.run([the_sa_fails], Ucma)

@@ -47,7 +47,8 @@ names_a_missing_option() {
 
 check "make -C KDIR M=DIR modules" builds_in_place
 check "modules_install makes modprobe pick ours" installs_ahead_of_the_c_modules
-check "ib_cm exports what C's does, and its tuning call" exports_the_same ib_cm 16 'ib_cm_tune_port EXPORT_SYMBOL_GPL'
+check "ib_cm exports what C's does, and two calls for administrators" \
+	exports_the_same ib_cm 16 'ib_cm_name_listener EXPORT_SYMBOL_GPL ib_cm_tune_port EXPORT_SYMBOL_GPL'
 check "rdma_cm exports what C's does" exports_the_same rdma_cm 36
 for module in ib_cm rdma_cm; do
 	check "$module depends on what C's does" depends_on_the_same "$module"
