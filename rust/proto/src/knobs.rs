@@ -78,9 +78,7 @@ impl Knob {
 
 const ROCE_VERSIONS: [(&str, u32); 3] = [("ib/rocev1", 1), ("rocev1", 1), ("rocev2", 2)];
 
-const SWITCH_POSITIONS: [(&str, u32); 10] = [
-    ("0", 0),
-    ("1", 1),
+const SWITCH_POSITIONS: [(&str, u32); 8] = [
     ("n", 0),
     ("y", 1),
     ("no", 0),
@@ -97,7 +95,7 @@ impl Values {
         let text = before_nul(written).trim_ascii();
         match self {
             Self::RoceVersion => look_up(&ROCE_VERSIONS, text),
-            Self::Switch => look_up(&SWITCH_POSITIONS, text),
+            Self::Switch => look_up(&SWITCH_POSITIONS, text).or(number(text).filter(|&n| n <= 1)),
             Self::Range(least, most) => number(text).filter(|value| (least..=most).contains(value)),
         }
     }

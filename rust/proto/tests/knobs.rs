@@ -65,6 +65,8 @@ fn words_ignore_case_and_blanks() {
         (Knob::RoceMode, "2", None),
         (Knob::EarlyRetry, "Off\n", Some(0)),
         (Knob::EarlyRetry, "Y", Some(1)),
+        (Knob::EarlyRetry, "+1", Some(1)),
+        (Knob::EarlyRetry, "0x0", Some(0)),
         (Knob::EarlyRetry, "yellow", None),
         (Knob::EarlyRetry, "", None),
     ] {

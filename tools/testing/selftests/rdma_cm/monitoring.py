@@ -4,14 +4,15 @@
 """The id lists, counters and histograms in debugfs, and how the modules name themselves."""
 
 import os
+import re
 import time
 from collections import Counter
 from errno import EACCES
 
-from lib.cmtest.admin import DEBUGFS, MODULES, counting, table
+from lib.cmtest.admin import DEBUGFS, MODULES, counting, rows, table, tuned
 from lib.cmtest.hosts import PORT, SERVICE, connection, pair
-from lib.cmtest.ids import request
-from lib.cmtest.lab import SERVER_IP, Ktap, equal, fails, has, kernel_log, shell, wait_for
+from lib.cmtest.ids import establish, request
+from lib.cmtest.lab import SERVER_IP, Ktap, equal, fails, has, kernel_log, read, shell, wait_for
 from lib.cmtest.probe import Probe
 from lib.cmtest.ucma import Ucma
 from lib.cmtest.values import CmEvent, IpAddress
@@ -86,6 +87,26 @@ def ids_tell_a_waiting_connect_from_a_dead_one(cm):
         shell("stop_dropping_cm server")
 
 
+def the_manuals_command_gives_state_age_retries_and_peer(cm):
+    manual = read(f"{os.path.dirname(__file__)}/../../../../Documentation/monitoring.rst")
+    command = re.search(r"^  awk 'NR == FNR.*\n.*", manual, re.MULTILINE)[0]
+    listener, client = pair(cm)
+    establish(listener, client)
+    shell("drop_cm server req all")
+    try:
+        with tuned("rxe_client", early_retry=0):
+            cm.id("client").resolve(SERVICE).connect()
+            time.sleep(10.5)
+            shown = {(row.device, row.state): row for row in rows(shell(command))}
+    finally:
+        shell("stop_dropping_cm server")
+    waiting = shown["rxe_client", "connecting"]
+    has(waiting, retries="2", destination=f"{SERVER_IP}:{PORT}")
+    assert 10.5 <= float(waiting.age) < 14, waiting
+    has(shown["rxe_client", "established"], retries="0")
+    has(shown["rxe_server", "listening"], retries="-")
+
+
 def a_long_list_has_each_id_once_however_it_is_read(cm):
     ports = range(10000, 10300)
     for port in ports:
@@ -154,6 +175,7 @@ shell("two_hosts rxe")
 ktap = Ktap()
 ktap.run([only_root_can_read])
 ktap.run([ids_tell_a_waiting_connect_from_a_dead_one, ids_show_each_step_of_a_connection], Probe)
+ktap.run([the_manuals_command_gives_state_age_retries_and_peer], Probe)
 ktap.run([a_long_list_has_each_id_once_however_it_is_read, the_histogram_counts_a_connection_by_its_time], Ucma)
 ktap.check("the lists end up empty", wait_for, lambda: not any(table(module, "ids") for module in MODULES))
 shell("remove_hosts; two_hosts siw")

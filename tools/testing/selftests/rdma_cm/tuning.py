@@ -36,7 +36,7 @@ def takes_its_range_and_no_more(knob, least, default, most):
         path = f"{port}/{knob}"
         equal(os.stat(path).st_mode & 0o777, 0o644)
         for value in least, most:
-            for typed in f"{value}", f"{value}\n", f" {value} \r\n":
+            for typed in f"{value}", f"{value}\n", f" {value} \r\n", f"\t+{value}", f"{value:#x}\n", f"{value:#X}":
                 write(path, typed)
                 equal(read(path), str(value))
             for typed in least - 1, most + 1, most + 2**32, "\n", f"{value}s", f"{value}.0", f"{value} {value}":
@@ -53,7 +53,9 @@ def words_may_have_any_case():
         for knob, typed, shown in (
             ("early_retry", "Off\n", "0"),
             ("early_retry", "YES", "1"),
-            ("default_roce_mode", " roce V2 \n", "RoCE v2"),
+            ("default_roce_mode", " roce V2 \r\n", "RoCE v2"),
+            ("default_roce_tos", " 0X6A \r\n", "106"),
+            ("default_roce_tos", "\t+0", "0"),
         ):
             write(f"{port}/{knob}", typed)
             equal(read(f"{port}/{knob}"), shown)

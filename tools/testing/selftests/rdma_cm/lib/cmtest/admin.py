@@ -42,7 +42,11 @@ def tuned(device: str, **values: object) -> Iterator[None]:
 
 def table(module: str, name: str) -> list[Fields]:
     """The rows of a debugfs file by its heading's names. Only a cause may hold blanks."""
-    heading, *lines = read(f"{DEBUGFS}/{module}/{name}").split("\n")
+    return rows(read(f"{DEBUGFS}/{module}/{name}"))
+
+
+def rows(text: str) -> list[Fields]:
+    heading, *lines = text.split("\n")
     columns = heading.split(" ")
     splits = len(columns) - 1 if columns[-1] == "cause" else -1
     return [Fields(zip(columns, line.split(" ", splits), strict=True)) for line in lines]
