@@ -6,9 +6,8 @@ from errno import EAFNOSUPPORT, EINVAL, EISCONN, ENODEV, ENOMEM, EOPNOTSUPP
 
 from lib.cmtest.hosts import PORT, SERVICE, connection, pair, pattern
 from lib.cmtest.ids import establish, request
-from lib.cmtest.lab import CLIENT_IP, SERVER_IP, Ktap, equal, fails, has, shell, wait_for
-from lib.cmtest.probe import Probe
-from lib.cmtest.ucma import Ucma
+from lib.cmtest.interfaces import run_through_both
+from lib.cmtest.lab import CLIENT_IP, SERVER_IP, equal, fails, has, wait_for
 from lib.cmtest.values import (
     COMM_EST,
     REJ_CONSUMER,
@@ -315,8 +314,4 @@ KERNEL = [
     a_user_id_takes_its_creators_namespace,
 ]
 
-ktap = Ktap()
-shell("two_hosts rxe")
-ktap.run(EITHER + KERNEL, Probe, label="kernel")
-ktap.run(EITHER, Ucma, label="ucma")
-ktap.finish()
+run_through_both("rxe", EITHER, KERNEL)

@@ -6,9 +6,8 @@ from errno import EINVAL
 
 from lib.cmtest.hosts import GROUP, SERVICE, member, pair, pattern
 from lib.cmtest.ids import request
-from lib.cmtest.lab import CLIENT_IP, SERVER_IP, Ktap, equal, fails, has, igmp_users, shell
-from lib.cmtest.probe import Probe
-from lib.cmtest.ucma import Ucma
+from lib.cmtest.interfaces import run_through_both
+from lib.cmtest.lab import CLIENT_IP, SERVER_IP, equal, fails, has, igmp_users
 from lib.cmtest.values import (
     DEFAULT_QKEY,
     SIDR_REJECT,
@@ -174,8 +173,4 @@ KERNEL = [
     a_reply_that_would_replace_the_clients_qkey_is_an_error,
 ]
 
-ktap = Ktap()
-shell("two_hosts rxe")
-ktap.run(EITHER + KERNEL, Probe, label="kernel")
-ktap.run(EITHER, Ucma, label="ucma")
-ktap.finish()
+run_through_both("rxe", EITHER, KERNEL)

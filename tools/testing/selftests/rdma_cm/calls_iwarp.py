@@ -6,9 +6,8 @@ from errno import ECONNREFUSED, ECONNRESET, EINVAL, ENOSYS
 
 from lib.cmtest.hosts import GROUP, SERVICE, connection, member, pair, pattern
 from lib.cmtest.ids import request
-from lib.cmtest.lab import Ktap, equal, fails, has, shell
-from lib.cmtest.probe import Probe
-from lib.cmtest.ucma import Ucma
+from lib.cmtest.interfaces import run_through_both
+from lib.cmtest.lab import equal, fails, has
 from lib.cmtest.values import REMOTE_READ, REMOTE_WRITE, CmEvent, QpState
 
 
@@ -109,8 +108,4 @@ EITHER = [
     there_is_no_multicast,
 ]
 
-ktap = Ktap()
-shell("two_hosts siw")
-ktap.run([*EITHER, initiator_depth_becomes_the_qps_ord, the_iw_cm_id_is_exposed], Probe, label="kernel")
-ktap.run(EITHER, Ucma, label="ucma")
-ktap.finish()
+run_through_both("siw", EITHER, [initiator_depth_becomes_the_qps_ord, the_iw_cm_id_is_exposed])

@@ -6,11 +6,11 @@ from errno import EADDRINUSE, EADDRNOTAVAIL, EALREADY, EINVAL, ENODEV
 
 from lib.cmtest.hosts import PORT, SERVICE
 from lib.cmtest.ids import request
+from lib.cmtest.interfaces import run_through_both
 from lib.cmtest.lab import (
     CLIENT_IP,
     SERVER_IP,
     SERVER_IP6,
-    Ktap,
     equal,
     fails,
     has,
@@ -19,8 +19,6 @@ from lib.cmtest.lab import (
     shell,
     write,
 )
-from lib.cmtest.probe import Probe
-from lib.cmtest.ucma import Ucma
 from lib.cmtest.values import NODE_IB_CA, NODE_RNIC, CmEvent, IpAddress, PortSpace
 
 ANY, ANY6 = IpAddress("0.0.0.0", PORT), IpAddress("::", PORT)
@@ -200,8 +198,4 @@ KERNEL = [
     a_node_type_chooses_between_two_devices_on_one_netdev,
 ]
 
-ktap = Ktap()
-shell("two_hosts rxe")
-ktap.run(EITHER, Ucma, label="ucma")
-ktap.run(EITHER + KERNEL, Probe, label="kernel")
-ktap.finish()
+run_through_both("rxe", EITHER, KERNEL)

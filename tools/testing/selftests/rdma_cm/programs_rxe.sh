@@ -24,20 +24,10 @@ shows_a_connection() {
 }
 
 two_hosts rxe
-check "rping over IPv4" rping_to "$SERVER_IP"
-check "rping over IPv6" rping_to "$SERVER_IP6"
-check "rping to a link-local address" rping_to "$SERVER_LINK_LOCAL%eth0"
+check_connected_programs rxe
 check "rping over IPv4 to a listener on [::]" rping_to "$SERVER_IP" ::
 check "rping to a closed port is rejected" rping_is_rejected "$SERVER_IP" 8
-check "ucmatose" ucmatose_to "$SERVER_IP"
 check "cmtime" cmtime_to "$SERVER_IP"
-for program in ib_write_bw ib_read_bw ib_send_bw; do
-	check "$program -R" perftest_to "$SERVER_IP" "$program"
-done
-check "rdma_client" rdma_client_to "$SERVER_IP"
-check "rdma_xclient" rdma_xclient_to "$SERVER_IP"
-check "rstream" rstream_to "$SERVER_IP"
-check "fi_pingpong" fi_pingpong_to "$SERVER_IP" rxe
 check "udaddy over IPv4" udaddy_to "$SERVER_IP"
 check "udaddy over IPv6" udaddy_to "$SERVER_IP6"
 check "mckey with an IPv4 group" mckey_to 239.1.2.3 01:00:5e:01:02:03 "$SERVER_IP" "$CLIENT_IP"

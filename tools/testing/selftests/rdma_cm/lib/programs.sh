@@ -70,6 +70,22 @@ fi_pingpong_to() {
 	wait "$pid"
 }
 
+# check_connected_programs DRIVER: the cases that every transport must pass.
+check_connected_programs() {
+	local program
+	check "rping over IPv4" rping_to "$SERVER_IP"
+	check "rping over IPv6" rping_to "$SERVER_IP6"
+	check "rping to a link-local address" rping_to "$SERVER_LINK_LOCAL%eth0"
+	check "ucmatose" ucmatose_to "$SERVER_IP"
+	for program in ib_write_bw ib_read_bw ib_send_bw; do
+		check "$program -R" perftest_to "$SERVER_IP" "$program"
+	done
+	for program in rdma_client rdma_xclient rstream; do
+		check "$program" "${program}_to" "$SERVER_IP"
+	done
+	check "fi_pingpong" fi_pingpong_to "$SERVER_IP" "$1"
+}
+
 has_joined() { [[ $(on "$1" ip maddress show dev eth0) == *"link  $2"* ]]; }
 
 # mckey_to GROUP GROUP_MAC RECEIVER_ADDRESS SENDER_ADDRESS: the receiver ends well once it has a
