@@ -148,8 +148,16 @@ impl Inbound<'_> {
                 (sender, Endpoint::Service(to.0, service_id.0)),
                 self.listener_owner(*service_id, cause),
             ),
-            Body::Dreq(_) => (Operation::Disconnect, (sender, receiver), self.addressee_owner()),
-            _ => (Operation::Connect, (receiver, sender), self.addressee_owner()),
+            Body::Dreq(_) => (
+                Operation::Disconnect,
+                (sender, receiver),
+                self.addressee_owner(),
+            ),
+            _ => (
+                Operation::Connect,
+                (receiver, sender),
+                self.addressee_owner(),
+            ),
         };
         let owner = owner.unwrap_or(Owner::Unknown);
         self.adapter.explain(operation, ends, owner, cause);
@@ -217,7 +225,13 @@ impl Id {
         )
     }
 
-    pub(crate) fn explain_giving_up(&self, talk: &Talk, retry: &Retry, is_orphan: bool, now: Instant) {
+    pub(crate) fn explain_giving_up(
+        &self,
+        talk: &Talk,
+        retry: &Retry,
+        is_orphan: bool,
+        now: Instant,
+    ) {
         trace::gave_up(&self.public);
         self.adapter.count(Count::GaveUp);
         let operation = match retry.message() {
@@ -236,7 +250,8 @@ impl Id {
             true => Owner::Unknown,
             false => self.public.callback().module(),
         };
-        self.adapter.explain(operation, self.ends(talk), owner, cause);
+        self.adapter
+            .explain(operation, self.ends(talk), owner, cause);
     }
 
     fn describe(&self, out: &mut dyn Write) -> fmt::Result {

@@ -105,7 +105,9 @@ impl Listen {
             Owner::Unknown => return,
         };
         // SAFETY: By the invariant the id listens. The name is readable for its length.
-        unsafe { bindings::try_name_listener(self.0.as_ptr(), name.as_ptr(), name.len() as u8, pid) }
+        unsafe {
+            bindings::try_name_listener(self.0.as_ptr(), name.as_ptr(), name.len() as u8, pid)
+        }
     }
 }
 

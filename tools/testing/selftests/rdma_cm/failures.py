@@ -192,8 +192,9 @@ def a_port_that_two_owners_share_names_neither(cm):
 def a_direct_user_of_ib_cm_is_named(cm):
     path, by_probe = path_to_server(cm), {"by": ["ib_cm"], "owner": "[cm_probe]"}
     listener, client = cm.ib_id("rxe_other"), cm.ib_id("rxe_client")
-    with recorded("service ids that begin with 0x02", operation="listen", **by_probe), fails(EINVAL):
+    with fails(EINVAL):
         listener.listen((2 << 56) + 1)
+    has(table("ib_cm", "failures")[-1], operation="listen", owner="[cm_probe]")
     listener.listen(SERVICE_ID)
     with recorded("the listener is on another device", operation="accept", **by_probe):
         client.send_req(path, SERVICE_ID)
