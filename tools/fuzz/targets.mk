@@ -4,4 +4,4 @@ FUZZ_SECONDS ?= 60
 
 .PHONY: fuzz
 fuzz: ## fuzz the parsers and the state machines, for FUZZ_SECONDS each (needs cargo)
-	@tools/fuzz/run $(FUZZ_SECONDS)
+	@tools/fuzz/run $(call quoted,FUZZ_SECONDS)

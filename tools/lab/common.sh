@@ -8,6 +8,13 @@ die() { say "$@"; exit 1; }
 # A short cache key for standard input.
 digest() { sha256sum | cut -c1-12; }
 
+# whole_number NAME TEXT: prints TEXT in decimal. It may have a plus sign, or be hexadecimal.
+whole_number() {
+	[[ ${2,,} =~ ^[[:space:]]*\+?(0x([0-9a-f]{1,8})|([0-9]{1,9}))[[:space:]]*$ ]] ||
+		die "$1 takes a whole number, not '$2'"
+	echo $((16#0${BASH_REMATCH[2]} + 10#0${BASH_REMATCH[3]}))
+}
+
 # make_once DIR COMMAND...: runs COMMAND, which fills DIR, unless an earlier run
 # finished. Concurrent callers wait, and an interrupted run is tried again.
 make_once() {

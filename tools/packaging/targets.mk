@@ -8,7 +8,7 @@ deb: ## build the DKMS package for Debian 13
 	@tools/packaging/make-deb
 
 install: ## build and install that package, if this host's kernel (or KVER) is supported
-	@tools/packaging/install '$(KVER)'
+	@tools/packaging/install $(call quoted,KVER)
 
 uninstall: ## remove it, which brings the C modules back
 	apt-get remove --yes rdma-cm-rs-dkms
