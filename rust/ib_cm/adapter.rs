@@ -3,7 +3,8 @@
 //! A device with ports that carry CM messages, from its arrival to its removal.
 
 use crate::{
-    fifo,
+    batch::Batch,
+    handles::Handles,
     port::{self, Port},
     receive,
     report::Count,
@@ -25,15 +26,12 @@ use rdma::{
     client::{Client, Slot},
     clock, impl_has_timer,
     mad::{self, ReceivedMad},
-    work::{OwnedQueue, Timer},
+    work::Timer,
     Device,
 };
 
 /// How often old records and idle peers are cleared away, while there are any.
 const SWEEP_INTERVAL: Span = Span::from_millis(10_000);
-
-/// More exchanges than this at once on a port are a burst.
-const BURST: usize = 8;
 
 static CLIENT: Slot<Adapter> = Slot::new();
 
@@ -51,6 +49,7 @@ pub(crate) struct Adapter {
     #[pin]
     attachments: Mutex<KVec<(mad::Registration<Self>, port::Sysfs)>>,
     ports: KVec<Arc<Port>>,
+    pub(crate) batch: Arc<Batch>,
     pub(crate) digest_key: Key,
     id_key: Key,
     id_counter: Atomic<u32>,
@@ -73,13 +72,8 @@ impl Adapter {
         self.shared.diagnostics.count(counter);
     }
 
-    /// Each exchange that has lately sent anything holds an address handle, so those measure load.
-    pub(crate) fn handler_queue(&self) -> &OwnedQueue {
-        if self.ports.iter().any(|port| port.agent.handles() > BURST) {
-            &self.shared.burst_handlers
-        } else {
-            &self.shared.handlers
-        }
+    pub(crate) fn is_backed_up(&self) -> bool {
+        self.ports.iter().any(|port| port.agent.is_backed_up())
     }
 
     /// An id that none of the last 2^32 - 2 calls returned.
@@ -156,13 +150,15 @@ impl Client for Adapter {
         }
         let shared = SHARED.get().ok_or(ENODEV)?;
         let serial = shared.next_adapter_serial();
+        let (tables, batch) = (Tables::new()?, Batch::new()?);
         let adapter = pin_init!(Self {
             shared,
-            tables <- new_spinlock_irq!(Tables::default()),
+            tables <- new_spinlock_irq!(tables),
             handler_returned <- new_condvar!(),
             sweeper <- Timer::new(),
             attachments <- new_mutex!(KVec::new()),
             ports,
+            batch,
             digest_key: rdma::random::key(),
             id_key: rdma::random::key(),
             id_counter: Atomic::new(0),
@@ -178,20 +174,28 @@ impl Client for Adapter {
     fn remove(this: &Arc<Self>) {
         this.shared.adapters.lock().remove(&this.serial);
         this.tables.lock().closed = true;
-        let next_id = || fifo::pop_first(&mut this.tables.lock().ids);
-        while let Some((_, id)) = next_id() {
+        let next_id = || this.tables.lock().ids.pop_first();
+        while let Some(id) = next_id() {
             id.detach();
             kernel::task::might_sleep();
+        }
+        for port in &this.ports {
+            Handles::close(&port.handles);
         }
         let attachments = core::mem::take(&mut *this.attachments.lock());
         drop(attachments);
         Timer::cancel(this);
+        this.batch.flush();
         // Work that is under way may hold a GID entry, which must go before the device does.
         this.shared.flush();
     }
 }
 
 impl mad::Receiver for Adapter {
+    fn caught_up(this: &Arc<Self>) {
+        this.batch.flush();
+    }
+
     fn receive(this: &Arc<Self>, port_number: u32, mad: ReceivedMad) {
         if let Some(port) = this.port(port_number) {
             receive::from_wire(this, port, mad);

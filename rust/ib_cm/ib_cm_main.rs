@@ -8,10 +8,13 @@
 #![deny(unsafe_code)]
 
 mod adapter;
+mod batch;
 #[allow(unsafe_code)]
 mod exports;
 mod fifo;
+mod handles;
 mod id;
+mod index;
 mod listener;
 mod port;
 mod receive;

@@ -16,9 +16,10 @@ pub(crate) use talk::{Sender, Talk};
 
 use crate::{
     adapter::Adapter,
+    index::Conflict,
     listener::{Lane, Listener},
     report::Count,
-    tables::{Conflict, Tables},
+    tables::Tables,
 };
 use kernel::{
     new_spinlock_irq,
@@ -58,7 +59,7 @@ type Locked<'a> = SpinLockIrqGuard<'a, Inner>;
 
 /// The consumer points at `public`, which must therefore come first.
 ///
-/// In its `Arc` this just fits 512 bytes. One more word would double that.
+/// In its `Arc` this only just fits 512 bytes. The next size of allocation is twice that.
 #[pin_data]
 #[repr(C)]
 pub(crate) struct Id {
@@ -100,11 +101,11 @@ impl Id {
     }
 
     fn allocate(adapter: Arc<Adapter>, callback: Callback, local_id: CommId) -> Result<Arc<Self>> {
-        let inner = Inner {
+        let inner = init!(Inner {
             role: Role::Unused,
             owner: None,
             mailbox: Mailbox::default(),
-        };
+        });
         let id = pin_init!(Self {
             public: PublicId::new(&adapter.device, callback, local_id),
             inner <- new_spinlock_irq!(inner),
@@ -152,7 +153,8 @@ impl Id {
         }
         for claim in talk.claims() {
             tables
-                .claim(claim, self)
+                .claims
+                .insert(claim, self)
                 .map_err(|conflict| match conflict {
                     Conflict::HeldBy(_) => Count::Unmatched,
                     Conflict::NoMemory => Count::NoMemory,

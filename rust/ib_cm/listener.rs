@@ -103,7 +103,7 @@ impl Listener {
         let mut queues = self.queues.lock();
         if queues.closed || queues.offers < MAX_OFFERS {
             queues.offers += 1;
-            return request.schedule();
+            return request.schedule_arrival();
         }
         let queued = queues.fresh.push(request);
         drop(queues);

@@ -2,7 +2,7 @@
 
 //! A port that carries CM messages.
 
-use crate::{resolver::Resolver, window::Peers};
+use crate::{handles::Handles, resolver::Resolver, window::Peers};
 use core::ops::RangeInclusive;
 use kernel::{
     new_spinlock, new_spinlock_irq,
@@ -15,8 +15,9 @@ use kernel::{
 use proto::{effects::Occasion, message::Kind};
 use rdma::{
     bindings, device,
-    mad::Agent,
+    mad::{AddressHandle, Agent, AhAttr, SendBuffer},
     port_counters::{self, Counters},
+    work::OwnedQueue,
 };
 
 /// How many destroyed ids may stay to finish with their peers.
@@ -56,10 +57,16 @@ const FILES: [&CStr; Kind::ALL.len()] = [
 
 pub(crate) type Sysfs = port_counters::Registration<{ GROUPS.len() }, { FILES.len() }>;
 
+pub(crate) enum Way {
+    Handle(Arc<AddressHandle>),
+    Address(AhAttr),
+}
+
 #[pin_data]
 pub(crate) struct Port {
     pub(crate) number: u32,
     pub(crate) agent: Arc<Agent>,
+    pub(crate) handles: Arc<Handles>,
     #[pin]
     pub(crate) peers: SpinLockIrq<Peers>,
     #[pin]
@@ -76,6 +83,7 @@ impl Port {
         let port = try_pin_init!(Self {
             number,
             agent: Agent::new()?,
+            handles: Handles::new()?,
             peers <- new_spinlock_irq!(Peers::default()),
             resolver <- new_spinlock!(Resolver::new()?),
             counters: Arc::new(zeros, GFP_KERNEL)?,
@@ -88,6 +96,25 @@ impl Port {
 
     pub(crate) fn show_counters(&self, port: device::Port<'_>) -> Result<Sysfs> {
         Sysfs::new(port, GROUPS, FILES, self.counters.clone())
+    }
+
+    /// The handle for an address, or else a copy of the address to make one from without a lock.
+    pub(crate) fn way_to(&self, address: &AhAttr) -> Way {
+        (self.handles.find(address)).map_or_else(|| Way::Address(address.clone()), Way::Handle)
+    }
+
+    /// Sends a MAD once. No spinlock may be held.
+    pub(crate) fn send(
+        &self,
+        buffer: Result<SendBuffer<'_>>,
+        way: Way,
+        timers: &OwnedQueue,
+    ) -> Result {
+        let buffer = buffer?;
+        buffer.send(match way {
+            Way::Handle(handle) => handle,
+            Way::Address(address) => self.handles.create(&self.agent, address, timers)?,
+        })
     }
 
     pub(crate) fn count(&self, group: Group, kind: Kind) {

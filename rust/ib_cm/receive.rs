@@ -22,7 +22,7 @@ use proto::{
 };
 use rdma::{
     clock, device,
-    mad::{AhAttr, NextHop, ReceivedMad, RoutingHeader},
+    mad::{AhAttr, NextHop, ReceivedMad, RoutingHeader, SendBuffer, Target},
 };
 
 /// The QP that every CM listens on.
@@ -215,13 +215,12 @@ impl Inbound<'_> {
         let tables = self.adapter.tables.lock();
         tables
             .ids
-            .get(&self.message.body.receiver_id())
-            .cloned()
+            .get(self.message.body.receiver_id())
             .or_else(|| match self.message.body {
                 // A peer that gives up before our REP knows only its own id.
-                Body::Rej(rej) if rej.reason == RejectReason::TIMEOUT => {
-                    tables.holder(Claim::Id(self.origin(rej.timed_out_guid), rej.local_id))
-                }
+                Body::Rej(rej) if rej.reason == RejectReason::TIMEOUT => tables
+                    .claims
+                    .get(Claim::id(self.origin(rej.timed_out_guid), rej.local_id)),
                 _ => None,
             })
     }
@@ -263,9 +262,19 @@ impl Inbound<'_> {
     }
 
     pub(crate) fn reply(&self, address: &AhAttr, reply: &Mad, occasion: Occasion) {
-        let handle = self.port.agent.create_handle(address.clone());
-        let sent = handle
-            .and_then(|handle| handle.send(reply, GENERAL_SERVICES_QP, self.mad.pkey_index()));
+        let target = Target {
+            qpn: GENERAL_SERVICES_QP,
+            pkey_index: self.mad.pkey_index(),
+        };
+        let mut buffer = SendBuffer::new(&self.port.agent, target);
+        if let Ok(buffer) = &mut buffer {
+            *buffer.mad() = *reply;
+        }
+        let sent = self.port.send(
+            buffer,
+            self.port.way_to(address),
+            &self.adapter.shared.timers,
+        );
         match Kind::of(reply).filter(|_| sent.is_ok()) {
             Some(kind) => self.port.count_sent(kind, occasion),
             None => self.adapter.count(Count::SendsLost),

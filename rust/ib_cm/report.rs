@@ -173,7 +173,7 @@ impl Inbound<'_> {
 
     fn addressee_owner(&self) -> Option<Owner> {
         let name = self.message.body.receiver_id();
-        let callback = self.adapter.tables.lock().ids.get(&name)?.public.callback();
+        let callback = self.adapter.tables.lock().ids.get(name)?.public.callback();
         Some(callback.module())
     }
 }
@@ -294,9 +294,8 @@ impl IdList {
                 (*cursor.current().0, cursor.current().1.clone())
             };
             let least = CommId(from.saturating_sub(serial << 32) as u32);
-            if let Some(cursor) = adapter.tables.lock().ids.cursor_lower_bound(&least) {
-                let (name, id) = cursor.current();
-                return Some(((serial << 32) | u64::from(name.0), id.clone()));
+            if let Some((name, id)) = adapter.tables.lock().ids.first_from(least) {
+                return Some(((serial << 32) | u64::from(name.0), id));
             }
             from = (serial + 1) << 32;
         }

@@ -54,7 +54,7 @@ impl Request {
         let (service_id, origin, span, id, qpn) = match &inbound.message.body {
             Body::Req(req) => {
                 let origin = inbound.origin(req.guid);
-                let (id, qpn) = (Claim::Id(origin, req.local_id), Claim::Qpn(origin, req.qpn));
+                let (id, qpn) = (Claim::id(origin, req.local_id), Claim::qpn(origin, req.qpn));
                 (req.service_id, origin, req.sender_span(), id, Some(qpn))
             }
             Body::SidrReq(req) => {
@@ -63,7 +63,7 @@ impl Request {
                     req.service_id,
                     origin,
                     sidr::SENDER_SPAN,
-                    Claim::Sidr(origin, req.request_id),
+                    Claim::sidr(origin, req.request_id),
                     None,
                 )
             }
@@ -81,11 +81,11 @@ impl Request {
 
     fn standing(&self, inbound: &Inbound<'_>) -> Standing {
         let tables = inbound.adapter.tables.lock();
-        if let Some(id) = tables.holder(self.id) {
+        if let Some(id) = tables.claims.get(self.id) {
             Standing::Duplicate(id)
         } else if tables.records.get(self.fingerprint, inbound.now).is_some() {
             Standing::Remembered
-        } else if let Some(old) = self.qpn.and_then(|qpn| tables.holder(qpn)) {
+        } else if let Some(old) = self.qpn.and_then(|qpn| tables.claims.get(qpn)) {
             Standing::Stale(old)
         } else {
             let listening = tables.listeners.get(&self.service_id);

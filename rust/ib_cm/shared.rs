@@ -19,11 +19,9 @@ use rdma::{
     bindings::{WQ_PERCPU, WQ_UNBOUND},
     diagnostics::Diagnostics,
     global::{Global, Quiesce},
-    work::OwnedQueue,
+    work::{Dispatcher, OwnedQueue},
 };
 
-/// How many handlers may be asleep at once on a CPU.
-const MAX_HANDLERS: i32 = 512;
 /// How many peers' addresses may be resolved at once.
 const MAX_RESOLVERS: i32 = 256;
 
@@ -31,10 +29,7 @@ pub(crate) static SHARED: Global<Shared> = Global::new();
 
 #[pin_data]
 pub(crate) struct Shared {
-    /// Runs consumers' handlers on whichever CPU is free, but wakes a thread for each.
-    pub(crate) handlers: OwnedQueue,
-    /// Works through a burst on one thread, and starts another only when a handler sleeps.
-    pub(crate) burst_handlers: OwnedQueue,
+    pub(crate) handlers: Dispatcher,
     /// Separate, so that a retry never waits behind a handler.
     pub(crate) timers: OwnedQueue,
     pub(crate) resolvers: OwnedQueue,
@@ -49,8 +44,7 @@ pub(crate) struct Shared {
 impl Shared {
     pub(crate) fn new() -> Result<Arc<Self>> {
         let shared = try_pin_init!(Self {
-            handlers: OwnedQueue::new(c"ib_cm", WQ_UNBOUND, 0)?,
-            burst_handlers: OwnedQueue::new(c"ib_cm_burst", WQ_PERCPU, MAX_HANDLERS)?,
+            handlers: Dispatcher::new([c"ib_cm", c"ib_cm_burst"], 0)?,
             timers: OwnedQueue::new(c"ib_cm_timer", WQ_PERCPU, 0)?,
             resolvers: OwnedQueue::new(c"ib_cm_resolve", WQ_UNBOUND, MAX_RESOLVERS)?,
             diagnostics: Diagnostics::new()?,
@@ -66,7 +60,6 @@ impl Shared {
         self.resolvers.flush();
         self.timers.flush();
         self.handlers.flush();
-        self.burst_handlers.flush();
     }
 
     pub(crate) fn next_adapter_serial(&self) -> u64 {

@@ -2,12 +2,13 @@
 
 //! How a device's messages find their ids.
 
-use crate::{id::Id, listener::Listener, records::Records};
-use kernel::{
-    prelude::*,
-    rbtree::{Entry, RBTree, RBTreeNodeReservation},
-    sync::Arc,
+use crate::{
+    id::Id,
+    index::{Conflict, Index},
+    listener::Listener,
+    records::Records,
 };
+use kernel::{prelude::*, rbtree::RBTree, sync::Arc};
 use proto::{report::Owner, CommId, Qpn, ServiceId};
 
 /// A keyed digest of who a peer is: its CA GUID or LID and, on RoCE, its address. So a message
@@ -15,20 +16,30 @@ use proto::{report::Owner, CommId, Qpn, ServiceId};
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Origin(pub(crate) u64);
 
-/// Something of a peer's that only one live exchange may use.
+/// Something of a peer's that only one live exchange may use. It is one word, to compare quickly.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Claim {
-    /// A second request with this id is a duplicate.
-    Id(Origin, CommId),
-    /// A second connection to this QP shows that the first is stale.
-    Qpn(Origin, Qpn),
-    /// A second SIDR_REQ with this id is a duplicate.
-    Sidr(Origin, CommId),
-}
+pub(crate) struct Claim(u64);
 
-pub(crate) enum Conflict {
-    HeldBy(Arc<Id>),
-    NoMemory,
+impl Claim {
+    /// A second request with this id is a duplicate.
+    pub(crate) fn id(origin: Origin, id: CommId) -> Self {
+        Self::new(origin, 0, id.0)
+    }
+
+    /// A second connection to this QP shows that the first is stale.
+    pub(crate) fn qpn(origin: Origin, qpn: Qpn) -> Self {
+        Self::new(origin, 1, qpn.get())
+    }
+
+    /// A second SIDR_REQ with this id is a duplicate.
+    pub(crate) fn sidr(origin: Origin, id: CommId) -> Self {
+        Self::new(origin, 2, id.0)
+    }
+
+    /// Origins are secret and random, so two peers' claims are equal only by a chance of 2^-64.
+    fn new(origin: Origin, kind: u64, value: u32) -> Self {
+        Self(origin.0 ^ (kind << 32) ^ u64::from(value))
+    }
 }
 
 pub(crate) struct Listening {
@@ -39,29 +50,40 @@ pub(crate) struct Listening {
     pub(crate) owner: Option<Owner>,
 }
 
-#[derive(Default)]
 pub(crate) struct Tables {
     /// Every id that listens or has an exchange.
-    pub(crate) ids: RBTree<CommId, Arc<Id>>,
+    pub(crate) ids: Index<CommId>,
     pub(crate) listeners: RBTree<ServiceId, Listening>,
     pub(crate) records: Records,
-    claims: RBTree<Claim, Arc<Id>>,
+    pub(crate) claims: Index<Claim>,
     /// The device is going, and takes no more ids.
     pub(crate) closed: bool,
     pub(crate) sweep_is_due: bool,
 }
 
 impl Tables {
+    pub(crate) fn new() -> Result<Self> {
+        Ok(Self {
+            ids: Index::new()?,
+            listeners: RBTree::new(),
+            records: Records::default(),
+            claims: Index::new()?,
+            closed: false,
+            sweep_is_due: false,
+        })
+    }
+
     /// Enters an id under a name, which is taken only if the counter has come full circle.
     pub(crate) fn enrol(&mut self, id: &Arc<Id>, name: CommId) -> Result {
         if self.closed {
             return Err(ENODEV);
         }
-        let Entry::Vacant(entry) = self.ids.entry(name) else {
-            return Err(EEXIST);
-        };
-        entry.insert(id.clone(), RBTreeNodeReservation::new(crate::atomic())?);
-        Ok(())
+        self.ids
+            .insert(name, id)
+            .map_err(|conflict| match conflict {
+                Conflict::HeldBy(_) => EEXIST,
+                Conflict::NoMemory => ENOMEM,
+            })
     }
 
     /// Enters an id under `name` or, if that is taken, under a new one.
@@ -72,40 +94,5 @@ impl Tables {
                 result => return result.map(|()| name),
             }
         }
-    }
-
-    /// Takes an id out, if it is the one under that name.
-    pub(crate) fn withdraw(&mut self, name: CommId, id: &Arc<Id>) {
-        remove_if_held(&mut self.ids, name, id);
-    }
-
-    pub(crate) fn holder(&self, claim: Claim) -> Option<Arc<Id>> {
-        self.claims.get(&claim).cloned()
-    }
-
-    pub(crate) fn claim(&mut self, claim: Claim, id: &Arc<Id>) -> Result<(), Conflict> {
-        match self.claims.entry(claim) {
-            Entry::Occupied(entry) => Err(Conflict::HeldBy(entry.get().clone())),
-            Entry::Vacant(entry) => {
-                let node =
-                    RBTreeNodeReservation::new(crate::atomic()).map_err(|_| Conflict::NoMemory)?;
-                entry.insert(id.clone(), node);
-                Ok(())
-            }
-        }
-    }
-
-    /// Gives a claim up, if `id` holds it.
-    pub(crate) fn release(&mut self, claim: Claim, id: &Arc<Id>) {
-        remove_if_held(&mut self.claims, claim, id);
-    }
-}
-
-fn remove_if_held<K: Ord>(tree: &mut RBTree<K, Arc<Id>>, key: K, id: &Arc<Id>) {
-    if let Some(entry) = tree
-        .find_mut(&key)
-        .filter(|entry| Arc::ptr_eq(entry.get(), id))
-    {
-        entry.remove();
     }
 }

@@ -6,9 +6,13 @@
 
 mod address;
 mod agent;
+mod handle;
 mod reachability;
 mod received;
+mod send;
 
 pub use address::{AhAttr, NextHop};
-pub use agent::{AddressHandle, Agent, Receiver, Registration};
+pub use agent::{Agent, Receiver, Registration};
+pub use handle::AddressHandle;
 pub use received::{ReceivedMad, RoutingHeader};
+pub use send::{SendBuffer, Target};

@@ -6,7 +6,16 @@
 
 use crate::bindings;
 use core::{marker::PhantomData, ops::Deref, ptr::NonNull};
-use kernel::{prelude::*, sync::Arc, time::msecs_to_jiffies, types::Opaque, workqueue::Queue};
+use kernel::{
+    prelude::*,
+    sync::{
+        atomic::{Atomic, Relaxed},
+        Arc,
+    },
+    time::msecs_to_jiffies,
+    types::Opaque,
+    workqueue::Queue,
+};
 use proto::time::Span;
 
 /// A work queue. Dropping it runs what is queued; no [`Timer`] may still be armed on it.
@@ -49,6 +58,68 @@ impl Drop for OwnedQueue {
     fn drop(&mut self) {
         // SAFETY: By the invariant the queue is live and ours.
         unsafe { bindings::destroy_workqueue(self.0.as_ptr()) }
+    }
+}
+
+/// Runs work that may sleep, on whichever of two queues costs less at the present load.
+///
+/// An item that is dispatched while it runs may run on both at once.
+pub struct Dispatcher {
+    /// Uses whichever CPU is free, but wakes a thread for each item.
+    spread: OwnedQueue,
+    /// Works through a burst on one thread, and starts another only when an item sleeps.
+    burst: OwnedQueue,
+    /// Items that have been dispatched and have not started.
+    waiting: Atomic<u32>,
+    /// How many more items count as part of a burst.
+    burst_left: Atomic<u32>,
+}
+
+impl Dispatcher {
+    /// This many waiting items are a burst.
+    const BACKLOG: u32 = 3;
+    /// A burst's backlog comes and goes, so it is taken to last this many items longer.
+    const AFTERMATH: u32 = 64;
+
+    /// Makes the two queues, with these names and further `WQ_*` flags.
+    pub fn new([spread, burst]: [&CStr; 2], flags: u32) -> Result<Self> {
+        let most = bindings::WQ_MAX_ACTIVE as i32;
+        Ok(Self {
+            spread: OwnedQueue::new(spread, bindings::WQ_UNBOUND | flags, most)?,
+            burst: OwnedQueue::new(burst, bindings::WQ_PERCPU | flags, most)?,
+            waiting: Atomic::new(0),
+            burst_left: Atomic::new(0),
+        })
+    }
+
+    /// Picks a queue for `enqueue`, which says whether it has put an item there. That item must
+    /// call [`Self::started`].
+    pub fn dispatch(&self, enqueue: impl FnOnce(&Queue) -> bool) {
+        // A race here only picks the slower queue.
+        let burst_left = if self.waiting.fetch_add(1, Relaxed) >= Self::BACKLOG {
+            Self::AFTERMATH
+        } else {
+            self.burst_left.load(Relaxed)
+        };
+        let mut queue = &self.spread;
+        if let Some(left) = burst_left.checked_sub(1) {
+            self.burst_left.store(left, Relaxed);
+            queue = &self.burst;
+        }
+        if !enqueue(queue) {
+            self.started();
+        }
+    }
+
+    /// Notes that an item is no longer waiting.
+    pub fn started(&self) {
+        self.waiting.fetch_sub(1, Relaxed);
+    }
+
+    /// Waits for the items that are queued now.
+    pub fn flush(&self) {
+        self.spread.flush();
+        self.burst.flush();
     }
 }
 

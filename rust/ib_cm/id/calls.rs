@@ -145,7 +145,7 @@ impl Id {
             self.public.local_id()
         };
         let enrolled = self.adapter.tables.lock().enrol_somewhere(self, name)?;
-        let previous = self.vacate(&mut inner);
+        let freed = self.vacate(&mut inner);
 
         let (exchange, message) = open(enrolled, route.port.agent.tid(enrolled.0));
         let mut talk = Talk::new(exchange, route, alternate, now);
@@ -153,11 +153,12 @@ impl Id {
         inner.role = Role::Talking(talk);
         self.public.show_names(service_id, enrolled, CommId::NONE);
         self.commit(inner, &mut Effects::default(), None, now);
-        self.dispose(previous);
+        Self::pass_slots_on(freed);
         Ok(())
     }
 
     /// Takes a step for the consumer. In a wrong state nothing changes.
+    #[inline(always)]
     fn act(
         self: &Arc<Self>,
         input: Input,
@@ -181,14 +182,19 @@ impl Id {
     }
 
     /// A call that carries nothing but its name. It is safe in an interrupt if it sends nothing.
+    #[inline(always)]
     pub(crate) fn call(self: &Arc<Self>, input: Input) -> Result {
-        self.act(input, |talk, now| {
-            let effects = talk.exchange.step(input, now)?;
-            if let (Input::Migrated, Some(alternate)) = (input, &talk.alternate) {
-                talk.route = Route::clone(alternate);
-            }
-            Ok(effects)
-        })
+        self.act(
+            input,
+            #[inline(always)]
+            |talk, now| {
+                let effects = talk.exchange.step(input, now)?;
+                if let (Input::Migrated, Some(alternate)) = (input, &talk.alternate) {
+                    talk.route = Route::clone(alternate);
+                }
+                Ok(effects)
+            },
+        )
     }
 
     /// Sends a REP. `rep` holds the consumer's fields, and the rest are filled in here.
@@ -246,10 +252,15 @@ impl Id {
     }
 
     /// Sends an RTU, a REJ, a DREQ or a DREP, which need memory only if they have a payload.
+    #[inline(always)]
     pub(crate) fn say(self: &Arc<Self>, input: Input, kind: Kind, payload: Payload<'_>) -> Result {
         if payload.is_empty() {
             return self.call(input);
         }
+        self.say_with(input, kind, payload)
+    }
+
+    fn say_with(self: &Arc<Self>, input: Input, kind: Kind, payload: Payload<'_>) -> Result {
         let buffer = room_for(kind, payload)?;
         self.act(input, |talk, now| {
             let effects = talk.exchange.step(input, now)?;

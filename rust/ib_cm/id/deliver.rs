@@ -26,6 +26,7 @@ impl WorkItem for Id {
     type Pointer = Arc<Self>;
 
     fn run(this: Arc<Self>) {
+        this.adapter.shared.handlers.started();
         let mut next = Some(this.inner.lock());
         while let Some(inner) = next {
             next = this.deliver_one(inner);
@@ -37,7 +38,20 @@ impl Id {
     /// Has the mailbox emptied.
     pub(crate) fn schedule(self: &Arc<Self>) {
         // An error means that the work is queued already.
-        let _ = self.adapter.handler_queue().enqueue(self.clone());
+        self.adapter
+            .shared
+            .handlers
+            .dispatch(|queue| queue.enqueue(self.clone()).is_ok());
+    }
+
+    /// The same for a new event, which waits for others while the device is behind with its sends.
+    pub(crate) fn schedule_arrival(self: &Arc<Self>) {
+        let adapter = &self.adapter;
+        if adapter.is_backed_up() {
+            adapter.batch.add(self, &adapter.shared.timers);
+        } else {
+            self.schedule();
+        }
     }
 
     /// Returns the lock if there may be more to deliver.

@@ -10,19 +10,17 @@ use crate::{fifo::Ticket, port::Port, report::Count, trace, window::Slot};
 use kernel::{prelude::*, sync::Arc};
 use proto::{
     effects::{Answer, Demand, Effects, Input, Occasion, Outgoing},
-    message::MAD_SIZE,
-    peer::MIN_PATIENCE,
-    time::{Instant, Span},
+    time::Instant,
     Gid,
 };
 use rdma::{
     clock,
-    mad::{AddressHandle, AhAttr, ReceivedMad},
+    mad::{ReceivedMad, SendBuffer, Target},
     work::Timer,
 };
 
-/// How long an address handle is kept. A handshake's first timer serves for this too.
-const HANDLE_LIFE: Span = MIN_PATIENCE;
+/// A peer for which a slot has come free while others wait for one.
+type Freed = Option<(Arc<Port>, Gid)>;
 
 impl Id {
     /// Applies a step's effects, and drops the lock. `mad` is the message that caused the step.
@@ -43,9 +41,7 @@ impl Id {
             }
             None => self.settle(inner, effects, mad, now),
         }
-        if let Some((port, peer)) = freed {
-            Self::pass_slots_on(&port, peer);
-        }
+        Self::pass_slots_on(freed);
     }
 
     /// Brings the tables, the timer and the mailbox up to date, and drops the lock.
@@ -72,13 +68,13 @@ impl Id {
         if is_orphan {
             // The peer may use its QP again, whether or not it has heard our DREQ.
             if let Some(claim) = talk.qpn_claim() {
-                self.adapter.tables.lock().release(claim, self);
+                self.adapter.tables.lock().claims.remove(claim, self);
             }
         } else if let Some(event) = effects.event {
             let is_taken = talk.lane.is_none();
             inner.mailbox.push(event, mad);
             if is_taken && !inner.mailbox.is_delivering {
-                self.schedule();
+                self.schedule_arrival();
             }
         }
     }
@@ -96,19 +92,21 @@ impl Id {
             return;
         };
         trace::sending(&self.public, message, occasion);
-        let (port, pkey_index) = (talk.route.port.clone(), talk.route.pkey_index);
-        let (mut bytes, new_tid) = ([0; MAD_SIZE], port.agent.tid(self.public.local_id().0));
-        let formatted = talk.format(message, self.adapter.device.guid(), new_tid, &mut bytes);
-        let (handle, address) = (talk.handle.as_ref(), &talk.route.address);
-        let via = handle
-            .filter(|handle| handle.leads_to(address))
-            .cloned()
-            .ok_or_else(|| address.clone());
+        let port = talk.route.port.clone();
+        let target = Target {
+            qpn: self.public.remote_cm_qpn(),
+            pkey_index: talk.route.pkey_index,
+        };
+        let buffer = SendBuffer::new(&port.agent, target).and_then(|mut buffer| {
+            let new_tid = port.agent.tid(self.public.local_id().0);
+            talk.format(message, self.adapter.device.guid(), new_tid, buffer.mad())
+                .ok_or(EINVAL)?;
+            Ok(buffer)
+        });
+        let way = port.way_to(&talk.route.address);
         self.settle(inner, effects, mad, now);
 
-        let sent = (formatted.ok_or(EINVAL))
-            .and_then(|()| via.or_else(|address| self.new_handle(&port, address, now)))
-            .and_then(|handle| handle.send(&bytes, self.public.remote_cm_qpn(), pkey_index));
+        let sent = port.send(buffer, way, &self.adapter.shared.timers);
         match sent {
             Ok(()) => port.count_sent(message.kind(), occasion),
             Err(_) => self.adapter.count(Count::SendsLost),
@@ -118,13 +116,8 @@ impl Id {
         }
     }
 
-    /// Takes or gives up a slot as the state demands, and names the peer if others wait for one.
-    fn fit_window(
-        self: &Arc<Self>,
-        talk: &mut Talk,
-        effects: &mut Effects,
-        now: Instant,
-    ) -> Option<(Arc<Port>, Gid)> {
+    /// Takes or gives up a slot as the state demands.
+    fn fit_window(self: &Arc<Self>, talk: &mut Talk, effects: &mut Effects, now: Instant) -> Freed {
         let demand = Demand::of(talk.exchange.retry());
         let joins = demand == Demand::Waiting && talk.slot == Slot::None;
         let leaves = demand == Demand::None && talk.slot != Slot::None;
@@ -155,7 +148,15 @@ impl Id {
         slot_freed.then(|| (talk.route.port.clone(), peer))
     }
 
-    fn pass_slots_on(port: &Port, peer: Gid) {
+    /// No id may be locked.
+    #[inline(always)]
+    pub(super) fn pass_slots_on(freed: Freed) {
+        if let Some((port, peer)) = freed {
+            Self::grant_slots(&port, peer);
+        }
+    }
+
+    fn grant_slots(port: &Port, peer: Gid) {
         let next = || port.peers.lock().next(peer);
         while let Some((ticket, id)) = next() {
             if !id.grant(port, peer, ticket) {
@@ -180,28 +181,10 @@ impl Id {
         true
     }
 
-    /// Makes a handle, and keeps it for the messages that follow.
-    fn new_handle(
-        self: &Arc<Self>,
-        port: &Port,
-        address: AhAttr,
-        now: Instant,
-    ) -> Result<Arc<AddressHandle>> {
-        let handle = port.agent.create_handle(address)?;
-        let mut spare = None;
-        let mut inner = self.inner.lock();
-        if let Some(talk) = inner.talk().filter(|talk| !talk.exchange.is_idle()) {
-            spare = talk.handle.replace(handle.clone());
-            self.arm(talk, now);
-        }
-        drop(inner);
-        drop(spare);
-        Ok(handle)
-    }
-
     fn remember(self: &Arc<Self>, talk: &mut Talk, answer: Answer, now: Instant) {
         let mut tables = self.adapter.tables.lock();
-        talk.claims().for_each(|claim| tables.release(claim, self));
+        talk.claims()
+            .for_each(|claim| tables.claims.remove(claim, self));
         if let Some((fingerprint, record)) = talk.record(answer, now) {
             match tables.records.insert(fingerprint, record) {
                 Ok(()) => self.adapter.sweep_later(&mut tables),
@@ -213,12 +196,7 @@ impl Id {
 
     /// A timer that would expire too soon is left alone: most are overtaken before they do.
     fn arm(self: &Arc<Self>, talk: &mut Talk, now: Instant) {
-        let due = match (talk.exchange.deadline(), &talk.handle) {
-            (Some(deadline), Some(_)) => deadline.min(now + HANDLE_LIFE),
-            (Some(deadline), None) => deadline,
-            (None, Some(_)) => now + HANDLE_LIFE,
-            (None, None) => return,
-        };
+        let due = talk.exchange.deadline().unwrap_or(Instant::NEVER);
         if due < talk.armed {
             talk.armed = due;
             Timer::arm(self, &self.adapter.shared.timers, due - now);
@@ -235,7 +213,7 @@ impl Id {
             return this.retire(inner);
         }
         talk.armed = Instant::NEVER;
-        let handle = talk.handle.take();
+
         let (before, port) = (talk.exchange.retry().copied(), &talk.route.port);
         let pace = (before.filter(|_| port.retries_early()))
             .map(|retry| port.peers.lock().pace(talk.route.peer(), retry.message()));
@@ -247,44 +225,38 @@ impl Id {
             this.explain_giving_up(talk, &retry, is_orphan, now);
         }
         this.commit(inner, &mut effects, None, now);
-        drop(handle);
     }
 
     /// Leaves the id unused, holding nothing and in no table, and drops the lock.
     pub(super) fn retire(self: &Arc<Self>, mut inner: Locked<'_>) {
-        let role = self.vacate(&mut inner);
+        let freed = self.vacate(&mut inner);
         drop(inner);
-        self.dispose(role);
+        Self::pass_slots_on(freed);
     }
 
-    /// The half of [`Self::retire`] that needs the lock.
-    pub(super) fn vacate(self: &Arc<Self>, inner: &mut Locked<'_>) -> Option<Talk> {
+    /// The part of [`Self::retire`] that needs the lock.
+    pub(super) fn vacate(self: &Arc<Self>, inner: &mut Locked<'_>) -> Freed {
         self.public.show_idle();
-        let role = core::mem::replace(&mut inner.role, Role::Unused);
-        if matches!(role, Role::Unused) {
+        if matches!(inner.role, Role::Unused) {
             return None;
         }
         let mut tables = self.adapter.tables.lock();
-        tables.withdraw(self.public.local_id(), self);
-        let Role::Talking(talk) = role else {
-            return None;
-        };
-        talk.claims().for_each(|claim| tables.release(claim, self));
-        Timer::cancel(self);
-        Some(talk)
-    }
-
-    /// The half of [`Self::retire`] that must not have the lock.
-    pub(super) fn dispose(self: &Arc<Self>, talk: Option<Talk>) {
-        let Some(talk) = talk else {
-            return;
-        };
-        let (port, peer) = (&talk.route.port, talk.route.peer());
-        if talk.is_adopted {
-            port.disown();
+        tables.ids.remove(self.public.local_id(), self);
+        let mut freed = None;
+        if let Some(talk) = inner.talk() {
+            talk.claims()
+                .for_each(|claim| tables.claims.remove(claim, self));
+            drop(tables);
+            Timer::cancel(self);
+            let (port, peer) = (&talk.route.port, talk.route.peer());
+            if talk.is_adopted {
+                port.disown();
+            }
+            if talk.slot != Slot::None && port.peers.lock().leave(peer, self, talk.slot) {
+                freed = Some((port.clone(), peer));
+            }
         }
-        if talk.slot != Slot::None && port.peers.lock().leave(peer, self, talk.slot) {
-            Self::pass_slots_on(port, peer);
-        }
+        inner.role = Role::Unused;
+        freed
     }
 }

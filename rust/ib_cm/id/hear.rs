@@ -4,11 +4,7 @@
 
 use super::{Id, Sender, Talk};
 use crate::{
-    port::Group,
-    receive::Inbound,
-    report::Count,
-    route::Route,
-    tables::{Claim, Conflict},
+    index::Conflict, port::Group, receive::Inbound, report::Count, route::Route, tables::Claim,
     trace,
 };
 use kernel::{prelude::*, sync::Arc};
@@ -88,7 +84,8 @@ impl Id {
         self.adapter
             .tables
             .lock()
-            .claim(Claim::Qpn(origin, connection.qpn_in(rep)), self)?;
+            .claims
+            .insert(Claim::qpn(origin, connection.qpn_in(rep)), self)?;
         talk.sender = Some(Sender {
             origin,
             fingerprint: inbound.fingerprint(origin),

@@ -44,7 +44,7 @@ impl Id {
             self.explain_reserved(wanted);
             return Err(EINVAL);
         };
-        let previous = self.vacate(&mut inner);
+        let freed = self.vacate(&mut inner);
         let listening = self.enter_listener(service_id, sharing).map(|listener| {
             if Arc::ptr_eq(&listener.id, self) {
                 self.public.show_listening(service_id);
@@ -53,7 +53,7 @@ impl Id {
             listener.id.clone()
         });
         drop(inner);
-        self.dispose(previous);
+        Self::pass_slots_on(freed);
         listening
     }
 

@@ -18,7 +18,6 @@ use proto::{
     time::{Instant, Span},
     Guid,
 };
-use rdma::mad::AddressHandle;
 
 /// The peer, as known from its REQ, REP or SIDR_REQ.
 #[derive(Clone, Copy)]
@@ -39,8 +38,6 @@ pub(crate) struct Talk {
     pub(super) sender: Option<Sender>,
     /// The last message that held something of the consumer's, while it may be sent again.
     pub(super) kept: Option<KBox<Mad>>,
-    /// Serves a run of messages, until the timer next expires.
-    pub(super) handle: Option<Arc<AddressHandle>>,
     pub(super) slot: Slot,
     /// When the timer expires.
     pub(super) armed: Instant,
@@ -65,7 +62,7 @@ impl Talk {
             started: now,
             sender: None,
             kept: None,
-            handle: None,
+
             slot: Slot::None,
             armed: Instant::NEVER,
             pending: None,
@@ -90,16 +87,16 @@ impl Talk {
             .sender
             .and_then(|Sender { origin, .. }| match &self.exchange {
                 Exchange::Connection(it) => {
-                    (!it.is_active()).then(|| Claim::Id(origin, it.ids().remote_id))
+                    (!it.is_active()).then(|| Claim::id(origin, it.ids().remote_id))
                 }
-                Exchange::Sidr(it) => Some(Claim::Sidr(origin, it.request().request_id)),
+                Exchange::Sidr(it) => Some(Claim::sidr(origin, it.request().request_id)),
             });
         [id, self.qpn_claim()].into_iter().flatten()
     }
 
     pub(super) fn qpn_claim(&self) -> Option<Claim> {
         match &self.exchange {
-            Exchange::Connection(it) => Some(Claim::Qpn(self.sender?.origin, it.remote_qpn())),
+            Exchange::Connection(it) => Some(Claim::qpn(self.sender?.origin, it.remote_qpn())),
             Exchange::Sidr(_) => None,
         }
     }
@@ -132,7 +129,7 @@ impl Talk {
         ))
     }
 
-    /// Writes over zeros a message that the state machine has asked for.
+    /// Writes a message that the state machine has asked for.
     pub(super) fn format(
         &mut self,
         message: Outgoing,
@@ -145,11 +142,11 @@ impl Talk {
         }
         match &self.kept {
             Some(kept) if Kind::of(kept) == Some(message.kind()) => *mad = **kept,
-            _ => self
-                .exchange
-                .plain(message, guid, new_tid)
-                .as_ref()?
-                .write(Payload::default(), mad),
+            _ => {
+                mad.fill(0);
+                let plain = self.exchange.plain(message, guid, new_tid);
+                plain.as_ref()?.write(Payload::default(), mad)
+            }
         }
         Some(())
     }

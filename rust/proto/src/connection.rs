@@ -216,6 +216,9 @@ impl Connection {
     }
 
     /// Takes one step. A message goes through [`Self::receive`] instead.
+    ///
+    /// Most callers know the input, and inlining leaves them only its rows of the table.
+    #[inline(always)]
     pub fn step(&mut self, input: Input, now: Instant) -> Result<Effects, Refusal> {
         let terms = Terms {
             budget: self.budget,

@@ -12,6 +12,7 @@ use crate::{
 
 /// Something that happens to a connection or a SIDR exchange.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
 pub enum Input {
     /// The consumer sends a REP, or a SIDR_REP.
     Accept,

@@ -22,6 +22,7 @@ pub enum Exchange {
 
 impl Exchange {
     /// Takes one step. A message goes through [`Self::receive`] instead.
+    #[inline(always)]
     pub fn step(&mut self, input: Input, now: Instant) -> Result<Effects, Refusal> {
         match self {
             Self::Connection(connection) => connection.step(input, now),

@@ -106,6 +106,7 @@ impl Kind {
 /// The fixed fields of a message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[expect(missing_docs)]
+#[repr(u8)]
 pub enum Body {
     Req(Req),
     Mra(Mra),

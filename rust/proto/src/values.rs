@@ -2,7 +2,7 @@
 
 //! Values from the wire, in host byte order.
 
-use core::cmp::Ordering;
+use core::{cmp::Ordering, net::Ipv4Addr};
 
 /// A communication id: one end's name for a connection or a SIDR request. Zero means none.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -48,6 +48,12 @@ impl Gid {
     /// The lower half.
     pub const fn interface_id(self) -> u64 {
         u128::from_be_bytes(self.0) as u64
+    }
+
+    /// The IPv4 address that is mapped to this one.
+    pub fn ipv4(self) -> Option<Ipv4Addr> {
+        let is_mapped = self.prefix() == 0 && self.interface_id() >> 32 == 0xffff;
+        is_mapped.then(|| Ipv4Addr::from_bits(self.interface_id() as u32))
     }
 }
 

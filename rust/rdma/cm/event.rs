@@ -4,7 +4,7 @@
 
 use super::PublicId;
 use crate::{bindings, mad::ReceivedMad, path, GidAttr};
-use core::ptr;
+use core::{mem::MaybeUninit, ptr};
 use kernel::{prelude::*, sync::aref::ARef};
 use proto::{
     connection::Transport,
@@ -47,7 +47,7 @@ impl PublicId {
     /// The consumer is owed one call at a time, and none after it has destroyed the id.
     pub fn deliver(&self, report: Report<'_>) -> c_int {
         let mut event = bindings::ib_cm_event::default();
-        let (mut primary, mut alternate);
+        let mut records = [const { MaybeUninit::uninit() }; 2];
         event.event = match report {
             Report::Established => bindings::IB_CM_USER_ESTABLISHED,
             Report::TimewaitExit => bindings::IB_CM_TIMEWAIT_EXIT,
@@ -66,8 +66,7 @@ impl PublicId {
                 circumstances,
                 listener,
             } => {
-                primary = circumstances.primary.as_ref().map(path::to_c);
-                alternate = circumstances.alternate.as_ref().map(path::to_c);
+                let [primary, alternate] = &mut records;
                 let (kind, bytes) = (message.body.kind(), mad.as_mut_ptr());
                 event.private_data = bytes.wrapping_add(kind.private_data().start).cast();
                 let pointers = Pointers {
@@ -76,8 +75,8 @@ impl PublicId {
                         .sgid
                         .as_deref()
                         .map_or(ptr::null(), GidAttr::as_raw),
-                    primary: primary.as_mut().map_or(ptr::null_mut(), ptr::from_mut),
-                    alternate: alternate.as_mut().map_or(ptr::null_mut(), ptr::from_mut),
+                    primary: lend(circumstances.primary.as_ref(), primary),
+                    alternate: lend(circumstances.alternate.as_ref(), alternate),
                     info: bytes.wrapping_add(kind.info().start).cast(),
                 };
                 describe(&mut event, message, circumstances, &pointers)
@@ -87,9 +86,16 @@ impl PublicId {
             return EINVAL.to_errno();
         };
         // SAFETY: By `Callback`'s invariant the handler may be called. What the event points to
-        // is borrowed by `report`, or is a path declared above.
+        // is borrowed by `report`, or is in `records`.
         unsafe { handler(self.as_opaque().get(), &event) }
     }
+}
+
+fn lend(
+    path: Option<&Path>,
+    room: &mut MaybeUninit<bindings::sa_path_rec>,
+) -> *mut bindings::sa_path_rec {
+    path.map_or(ptr::null_mut(), |path| room.write(path::to_c(path)))
 }
 
 struct Pointers {

@@ -151,25 +151,35 @@ impl AhAttr {
             hop_limit: self.hop_limit(),
         })
     }
-}
 
-impl PartialEq for AhAttr {
-    fn eq(&self, other: &Self) -> bool {
+    /// An IPv4 header has no room for a flow label, and soft-RoCE, unlike adapters, does not make a
+    /// datagram's UDP source port from it.
+    fn shows_flow_label(&self) -> bool {
+        self.dgid().ipv4().is_none() || !self.sgid().is_some_and(|sgid| sgid.device().is_rxe())
+    }
+
+    /// A number that is the same for [equivalent](Self::is_equivalent_to) addresses.
+    pub fn digest(&self) -> u64 {
+        let label = if self.shows_flow_label() {
+            self.0.grh.flow_label
+        } else {
+            0
+        };
+        self.dgid().interface_id() ^ u64::from(self.dlid()) ^ (u64::from(label) << 20)
+    }
+
+    /// Whether datagrams to the two addresses get the same headers.
+    pub fn is_equivalent_to(&self, other: &Self) -> bool {
         let parts = |it: &Self| {
             let (raw, grh) = (&it.0, &it.0.grh);
             // SAFETY: Every member of the union has its six first bytes initialised, since the
             // structure starts out zeroed. They hold the MAC, or the LID and the path bits.
             let link = unsafe { raw.__bindgen_anon_1.roce.dmac };
-            let header = (
-                grh.sgid_attr,
-                it.dgid(),
-                grh.flow_label,
-                grh.hop_limit,
-                grh.traffic_class,
-            );
+            let header = (grh.sgid_attr, it.dgid(), grh.hop_limit, grh.traffic_class);
             (link, header, raw.port_num, raw.sl, raw.static_rate)
         };
         parts(self) == parts(other)
+            && (self.0.grh.flow_label == other.0.grh.flow_label || !self.shows_flow_label())
     }
 }
 

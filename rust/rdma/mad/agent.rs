@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The CM class's MAD agent, and the address handles that it sends with.
+//! The CM class's MAD agent.
 
-use super::{reachability::LastRoute, AhAttr, ReceivedMad};
+use super::{reachability::LastRoute, send, ReceivedMad};
 use crate::{bindings, device::Port, Device};
 use core::ptr::NonNull;
 use kernel::{
@@ -15,61 +15,64 @@ use kernel::{
         Arc, ArcBorrow, CondVar, SpinLockIrq,
     },
 };
-use proto::message::{Mad, CM_HEADER};
+use proto::message::CM_HEADER;
 
-/// The MAD layer queues without limit behind a stalled link.
-const MAX_QUEUED_SENDS: u32 = 16384;
+/// This many unfinished sends mean that the port is not keeping up.
+const BACKLOG: usize = 2;
 
 #[derive(Clone, Copy)]
-struct RawAgent(NonNull<bindings::ib_mad_agent>);
+pub(super) struct RawAgent(pub(super) NonNull<bindings::ib_mad_agent>);
 
 // SAFETY: The MAD layer's functions may be called from any thread.
 unsafe impl Send for RawAgent {}
 // SAFETY: As above.
 unsafe impl Sync for RawAgent {}
 
-/// A port's sender. It works while a [`Registration`] exists for it.
-///
 /// # Invariants
 ///
-/// The agent that `gate` names, or last named, stays registered while `passes` is not zero.
+/// The agent that `open` names, or last named, stays registered while there is any handle or
+/// buffer, spare ones included. So do its PD and the driver.
+pub(super) struct Gate {
+    pub(super) open: Option<RawAgent>,
+    pub(super) handles: usize,
+    /// Those that are being filled or sent.
+    pub(super) buffers: usize,
+    pub(super) spares: send::Spares,
+}
+
+impl Gate {
+    fn is_drained(&self) -> bool {
+        self.open.is_none() && self.handles == 0 && self.buffers == 0
+    }
+}
+
+/// A port's sender. It works while a [`Registration`] exists for it.
 #[pin_data]
 pub struct Agent {
     #[pin]
-    gate: SpinLockIrq<Option<RawAgent>>,
-    /// Changed only under `gate`.
-    passes: Atomic<usize>,
+    pub(super) gate: SpinLockIrq<Gate>,
     #[pin]
     drained: CondVar,
-    queued: Atomic<u32>,
     hi_tid: Atomic<u32>,
-    last_route: LastRoute,
-}
-
-/// Counts in `passes`, and so keeps the agent, its PD and the driver.
-struct Pass {
-    agent: Arc<Agent>,
-    raw: RawAgent,
-}
-
-impl Drop for Pass {
-    fn drop(&mut self) {
-        let gate = self.agent.gate.lock();
-        if self.agent.passes.fetch_sub(1, Relaxed) == 1 && gate.is_none() {
-            self.agent.drained.notify_all();
-        }
-    }
+    /// Sends that are posted and have not completed.
+    pub(super) unfinished: Atomic<usize>,
+    pub(super) last_route: LastRoute,
 }
 
 impl Agent {
     /// An agent that is not registered yet.
     pub fn new() -> Result<Arc<Self>> {
+        let gate = Gate {
+            open: None,
+            handles: 0,
+            buffers: 0,
+            spares: send::Spares::new()?,
+        };
         let agent = pin_init!(Self {
-            gate <- new_spinlock_irq!(None),
-            passes: Atomic::new(0),
+            gate <- new_spinlock_irq!(gate),
             drained <- new_condvar!(),
-            queued: Atomic::new(0),
             hi_tid: Atomic::new(0),
+            unfinished: Atomic::new(0),
             last_route: LastRoute(Atomic::new(0)),
         });
         Arc::pin_init(agent, GFP_KERNEL)
@@ -80,115 +83,18 @@ impl Agent {
         (u64::from(self.hi_tid.load(Relaxed)) << 32) | u64::from(low)
     }
 
-    /// How many address handles exist.
-    pub fn handles(&self) -> usize {
-        self.passes.load(Relaxed)
+    /// Whether a send would have to wait behind several others.
+    pub fn is_backed_up(&self) -> bool {
+        self.unfinished.load(Relaxed) >= BACKLOG
     }
 
-    /// Makes a handle for an address on this agent's port. It does not sleep.
-    pub fn create_handle(self: &Arc<Self>, address: AhAttr) -> Result<Arc<AddressHandle>> {
-        let pass = {
-            let gate = self.gate.lock();
-            let raw = gate.ok_or(ENODEV)?;
-            self.passes.add(1, Relaxed);
-            Pass {
-                agent: self.clone(),
-                raw,
-            }
-        };
-        let mut attr = *address.as_raw();
-        // SAFETY: The pass keeps the agent's QP and PD. `attr` borrows `address`'s GID entry, and
-        // the handle takes a reference of its own.
-        let raw = from_err_ptr(unsafe {
-            bindings::rdma_create_ah((*(*pass.raw.0.as_ptr()).qp).pd, &mut attr, 0)
-        })?;
-        let raw = NonNull::new(raw).ok_or(ENOMEM)?;
-        Ok(Arc::new(AddressHandle { raw, address, pass }, GFP_ATOMIC)?)
-    }
-}
-
-/// An address handle, `struct ib_ah`.
-///
-/// Drivers take locks that are not safe against interrupts when they make and destroy one, so do
-/// neither in an interrupt, nor under a lock that an interrupt takes.
-///
-/// # Invariants
-///
-/// `raw` is a handle on the PD of `pass`'s agent, which this value owns.
-pub struct AddressHandle {
-    raw: NonNull<bindings::ib_ah>,
-    address: AhAttr,
-    pass: Pass,
-}
-
-// SAFETY: A handle may be used and destroyed from any thread.
-unsafe impl Send for AddressHandle {}
-// SAFETY: A handle never changes.
-unsafe impl Sync for AddressHandle {}
-
-impl AddressHandle {
-    /// Whether the handle was made for this address.
-    pub fn leads_to(&self, address: &AhAttr) -> bool {
-        self.address == *address
-    }
-
-    /// Sends a MAD once, without sleeping. An error means that it is lost.
-    pub fn send(self: Arc<Self>, mad: &Mad, remote_qpn: u32, pkey_index: u16) -> Result {
-        let roce_sgid = self
-            .address
-            .sgid()
-            .filter(|_| self.address.next_hop().is_some());
-        if roce_sgid
-            .is_some_and(|sgid| !sgid.reaches(self.address.dgid(), &self.pass.agent.last_route))
-        {
-            return Err(EHOSTUNREACH);
+    /// Runs `uncount`, which takes a handle or a buffer off the gate's books.
+    pub(super) fn release(&self, uncount: impl FnOnce(&mut Gate)) {
+        let mut gate = self.gate.lock();
+        uncount(&mut gate);
+        if gate.is_drained() {
+            self.drained.notify_all();
         }
-        let queued = &self.pass.agent.queued;
-        if queued.load(Relaxed) >= MAX_QUEUED_SENDS {
-            return Err(ENOBUFS);
-        }
-        // SAFETY: The pass keeps the agent registered.
-        let buffer = from_err_ptr(unsafe {
-            bindings::ib_create_send_mad(
-                self.pass.raw.0.as_ptr(),
-                remote_qpn,
-                pkey_index,
-                0,
-                bindings::IB_MGMT_MAD_HDR as c_int,
-                bindings::IB_MGMT_MAD_DATA as c_int,
-                kernel::bindings::GFP_ATOMIC,
-                CM_HEADER.base_version,
-            )
-        })?;
-        queued.add(1, Relaxed);
-        // SAFETY: The buffer is ours until it is posted, and has room for a MAD. It takes a
-        // reference to the handle, for `finish` to drop: from the send handler, or from here if the
-        // MAD layer will not call that.
-        unsafe {
-            (*buffer).mad.cast::<Mad>().copy_from_nonoverlapping(mad, 1);
-            (*buffer).ah = self.raw.as_ptr();
-            (*buffer).context[0] = self.into_raw().cast_mut().cast();
-            to_result(bindings::ib_post_send_mad(buffer, core::ptr::null_mut()))
-                .inspect_err(|_| Self::finish(buffer))
-        }
-    }
-
-    /// # Safety
-    ///
-    /// `buffer` must come from [`Self::send`], and the MAD layer must be done with it.
-    unsafe fn finish(buffer: *mut bindings::ib_mad_send_buf) {
-        // SAFETY: `send` left this reference, which keeps the agent while the buffer is freed.
-        let handle = unsafe { Arc::from_raw((*buffer).context[0].cast::<Self>()) };
-        handle.pass.agent.queued.fetch_sub(1, Relaxed);
-        // SAFETY: The caller is the buffer's last user.
-        unsafe { bindings::ib_free_send_mad(buffer) };
-    }
-}
-
-impl Drop for AddressHandle {
-    fn drop(&mut self) {
-        // SAFETY: The handle is ours, no send holds it, and `pass` is dropped afterwards.
-        unsafe { bindings::rdma_destroy_ah(self.raw.as_ptr(), 0) };
     }
 }
 
@@ -197,10 +103,13 @@ pub trait Receiver: Send + Sync + Sized + 'static {
     /// Runs in process context, one MAD at a time for a port. It holds up the port's other
     /// management traffic, so it must not wait.
     fn receive(this: &Arc<Self>, port_number: u32, mad: ReceivedMad);
+
+    /// Says that a port [was backed up](Agent::is_backed_up) and no longer is. It must not wait.
+    fn caught_up(this: &Arc<Self>);
 }
 
 /// Keeps a port's agent registered and `IB_PORT_CM_SUP` set. Dropping it waits until every
-/// [`AddressHandle`] of the agent is gone, and must happen before the client's `remove` returns.
+/// address handle and send buffer of the agent is gone, and must happen before the client's `remove` returns.
 ///
 /// # Invariants
 ///
@@ -241,7 +150,7 @@ impl<T: Receiver> Registration<T> {
         // SAFETY: The agent is registered, and the field is fixed.
         let hi_tid = unsafe { (*raw.0.as_ptr()).hi_tid };
         agent.hi_tid.store(hi_tid, Relaxed);
-        *agent.gate.lock() = Some(raw);
+        agent.gate.lock().open = Some(raw);
         let (device, port_number) = (port.device().into(), port.number());
         let this = Self {
             raw,
@@ -269,9 +178,15 @@ impl<T: Receiver> Registration<T> {
     /// # Safety
     ///
     /// Only for the MAD layer to call, as the send handler.
-    unsafe extern "C" fn sent(_: *mut bindings::ib_mad_agent, done: *mut bindings::ib_mad_send_wc) {
-        // SAFETY: Only `AddressHandle::send` posts on this agent, and the send is complete.
-        unsafe { AddressHandle::finish((*done).send_buf) }
+    unsafe extern "C" fn sent(
+        agent: *mut bindings::ib_mad_agent,
+        done: *mut bindings::ib_mad_send_wc,
+    ) {
+        // SAFETY: Only `SendBuffer::send` posts on this agent, and the send is complete.
+        if unsafe { send::finish((*done).send_buf) } == BACKLOG {
+            // SAFETY: By the invariant the context is a live `Arc<T>`.
+            T::caught_up(&unsafe { ArcBorrow::from_raw((*agent).context.cast::<T>()) }.into());
+        }
     }
 
     /// # Safety
@@ -300,12 +215,13 @@ impl<T: Receiver> Drop for Registration<T> {
         // The device may be dead already, and then the flag does not matter.
         let _ = self.change_capabilities(0, bindings::IB_PORT_CM_SUP);
         let mut gate = self.agent.gate.lock();
-        *gate = None;
-        while self.agent.handles() != 0 {
+        gate.open = None;
+        while !gate.is_drained() {
             self.agent.drained.wait(&mut gate);
         }
+        gate.spares.clear();
         drop(gate);
-        // SAFETY: By the invariant it is registered, and no pass is left to use it. This waits for
+        // SAFETY: By the invariant it is registered, and nothing is left to use it. This waits for
         // the handlers.
         unsafe { bindings::ib_unregister_mad_agent(self.raw.0.as_ptr()) };
     }

@@ -5,6 +5,7 @@
 //! One send that soft-RoCE cannot route moves its QP to the error state. Nothing brings the general
 //! services QP back from there, so the port would never connect again.
 
+use super::AhAttr;
 use crate::{bindings, GidAttr};
 use kernel::{
     error::from_err_ptr,
@@ -14,6 +15,13 @@ use kernel::{
     },
 };
 use proto::Gid;
+
+impl AhAttr {
+    pub(super) fn is_reachable(&self, last: &LastRoute) -> bool {
+        let roce_sgid = self.sgid().filter(|_| self.next_hop().is_some());
+        roce_sgid.is_none_or(|sgid| sgid.reaches(self.dgid(), last))
+    }
+}
 
 impl GidAttr {
     /// Whether this RoCE entry's address is still on its netdev.
@@ -29,7 +37,7 @@ impl GidAttr {
     }
 
     /// Whether a packet from this RoCE entry to `destination` can be sent now.
-    pub(super) fn reaches(&self, destination: Gid, last: &LastRoute) -> bool {
+    fn reaches(&self, destination: Gid, last: &LastRoute) -> bool {
         // SAFETY: `irqs_disabled` has no requirements.
         let can_route = self.device().is_rxe() && !unsafe { bindings::irqs_disabled() };
         self.with_netdev(|netdev| {
@@ -49,12 +57,13 @@ impl GidAttr {
     ) -> bool {
         // SAFETY: The caller vouches for the netdev, and the read lock keeps its namespace.
         let (net, index) = unsafe { (bindings::dev_net_rcu(netdev), (*netdev).ifindex) };
-        let (Some(from), Some(to)) = (ipv4(self.gid()), ipv4(destination)) else {
+        let (Some(from), Some(to)) = (self.gid().ipv4(), destination.ipv4()) else {
             let [from, to] = [self.gid(), destination].map(crate::gid::to_c);
             let (from, to) = ((&raw const from).cast(), (&raw const to).cast());
             // SAFETY: As above, and an `in6_addr` is a GID's 16 bytes.
             return unsafe { is_usable(bindings::ip6_route_output_udp(net, index, from, to)) };
         };
+        let (from, to) = (from.to_bits().to_be(), to.to_bits().to_be());
         // SAFETY: As above.
         let generation = unsafe { bindings::rt_genid_ipv4(net) } as u16;
         let route = (u64::from(to) << 32) | (u64::from(self.index()) << 16) | u64::from(generation);
@@ -72,11 +81,6 @@ impl GidAttr {
 /// The IPv4 route that a port last found: its destination, its source's place in the GID table,
 /// and the namespace's generation, which every change of an address or a route advances.
 pub(super) struct LastRoute(pub(super) Atomic<u64>);
-
-fn ipv4(gid: Gid) -> Option<u32> {
-    let interface_id = gid.interface_id();
-    (gid.prefix() == 0 && interface_id >> 32 == 0xffff).then_some((interface_id as u32).to_be())
-}
 
 /// # Safety
 ///
