@@ -16,6 +16,7 @@ use kernel::{
 use proto::{
     cma::{multicast, roce, Addr, Family, PortSpace},
     report::Operation,
+    Gid,
 };
 use rdma::{
     bindings,
@@ -66,6 +67,8 @@ pub(super) struct News {
 #[derive(Default)]
 pub(super) struct Groups {
     by_serial: RBTree<u64, Group>,
+    /// The serials again, after the address as a GID.
+    by_address: RBTree<(Gid, u64), ()>,
     next_serial: u64,
     /// No earlier group has news.
     first_news: u64,
@@ -74,6 +77,26 @@ pub(super) struct Groups {
 }
 
 impl Groups {
+    /// Removes the last join of `address`, and silences any others.
+    fn take_newest(&mut self, address: &Addr) -> Option<Group> {
+        let (gid, mut newest) = (address.gid(), None);
+        let mut cursor = self.by_address.cursor_lower_bound(&(gid, 0));
+        while let Some(&(_, serial)) = cursor
+            .as_ref()
+            .map(|at| at.current().0)
+            .filter(|key| key.0 == gid)
+        {
+            let group = self.by_serial.get_mut(&serial);
+            if let Some(group) = group.filter(|group| group.address == *address) {
+                // The address does not say which of two joins has ended, nor whose context is gone.
+                (group.context, newest) = (None, Some(serial));
+            }
+            cursor = self.by_address.cursor_lower_bound(&(gid, serial + 1));
+        }
+        self.by_address.remove(&(gid, newest?));
+        self.by_serial.remove(&newest?)
+    }
+
     /// Takes the oldest group's news, which this thread will deliver.
     pub(super) fn next_news(&mut self) -> Option<News> {
         let mut cursor = self.by_serial.cursor_lower_bound_mut(&self.first_news)?;
@@ -137,6 +160,7 @@ impl Id {
 
     fn try_join(self: &Arc<Self>, address: Addr, join_state: u8, context: usize) -> Outcome {
         let room = RBTreeNodeReservation::new(GFP_KERNEL)?;
+        let index_room = RBTreeNodeReservation::new(GFP_KERNEL)?;
         let mut inner = self.lock_to_join()?;
         let port = inner.attachment()?.port()?;
         let (hold, news) = if port.is_roce() {
@@ -165,6 +189,9 @@ impl Id {
         if let Some(groups) = &mut inner.groups {
             let serial = groups.next_serial;
             groups.next_serial += 1;
+            groups
+                .by_address
+                .insert(index_room.into_node((address.gid(), serial), ()));
             groups.by_serial.insert(room.into_node(
                 serial,
                 Group {
@@ -265,14 +292,7 @@ impl Id {
         let Some(groups) = &mut inner.groups else {
             return;
         };
-        let mut newest = None;
-        for (&serial, group) in groups.by_serial.iter_mut() {
-            if group.address == *address {
-                // The address does not say which of two joins has ended, nor whose context is gone.
-                (group.context, newest) = (None, Some(serial));
-            }
-        }
-        let group = newest.and_then(|serial| groups.by_serial.remove(&serial));
+        let group = groups.take_newest(address);
         let in_handler = groups
             .delivering
             .is_some_and(|(which, thread)| which == *address && thread != current!().pid());
