@@ -61,6 +61,13 @@ HELPER(int, rt_genid_ipv4, const struct net *net)
 	return rt_genid_ipv4(net);
 }
 
+#if IS_ENABLED(CONFIG_IPV6)
+HELPER(int, rt_genid_ipv6, const struct net *net)
+{
+	return rt_genid_ipv6(net);
+}
+#endif
+
 HELPER(struct rtable *, ip_route_output_udp, struct net *net, int oif, __be32 saddr, __be32 daddr)
 {
 	struct flowi4 flow = {

@@ -3,6 +3,7 @@
 //! What each network namespace has of its own.
 
 use crate::{
+    answers::Answers,
     entry::manager,
     id::Id,
     neighbours::Neighbours,
@@ -30,6 +31,8 @@ pub(crate) struct Namespace {
     pub(crate) ports: Mutex<Ports>,
     #[pin]
     pub(crate) hints: Mutex<Hints>,
+    #[pin]
+    pub(crate) answers: Answers,
     #[pin]
     pub(crate) neighbours: SpinLockIrq<Neighbours>,
     /// Tells ids that their next hop has moved, since the notifier cannot take their locks.
@@ -69,6 +72,7 @@ impl PerNet for Namespace {
                 ids <- new_mutex!(Slab::new(), "rdma_cm::Namespace::ids"),
                 ports <- new_mutex!(Ports::new(), "rdma_cm::Namespace::ports"),
                 hints <- new_mutex!(Hints::new(), "rdma_cm::Namespace::hints"),
+                answers <- Answers::new(),
                 neighbours <- new_spinlock_irq!(Neighbours::new(), "rdma_cm::Namespace::neighbours"),
                 sweep <- new_work!("rdma_cm::Namespace::sweep"),
                 number: Atomic::new(0),
@@ -97,13 +101,19 @@ impl Observer for Namespace {
         }
     }
 
-    fn neighbour_updated(netdev: &NetDevice, ip: IpAddr, address: &[u8]) {
-        let (Some(this), Ok(mac)) = (Self::of_netdev(netdev), address.try_into()) else {
+    fn neighbour_updated(netdev: &NetDevice, ip: IpAddr, address: Option<&[u8]>) {
+        let Some(this) = Self::of_netdev(netdev) else {
+            return;
+        };
+        this.answers.expire();
+        let Some(Ok(mac)) = address.map(TryInto::try_into) else {
             return;
         };
         if this.neighbours.lock().update(netdev.index(), ip, mac) {
             // If it is queued already, it has yet to start.
-            let _ = manager().queue.enqueue(this);
+            manager()
+                .queue
+                .dispatch(|queue| queue.enqueue(this).is_ok());
         }
     }
 }
@@ -116,6 +126,7 @@ impl WorkItem for Namespace {
     type Pointer = Arc<Self>;
 
     fn run(this: Arc<Self>) {
+        manager().queue.started();
         this.each_id().for_each(|id| id.check_next_hop());
     }
 }

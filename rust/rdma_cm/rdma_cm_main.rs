@@ -7,6 +7,7 @@
 #![deny(unsafe_code)]
 
 mod adapter;
+mod answers;
 mod configfs;
 #[allow(unsafe_code)]
 mod entry;
@@ -36,7 +37,7 @@ use rdma::{
     diagnostics::Diagnostics,
     global::{Installed, Quiesce},
     net,
-    work::OwnedQueue,
+    work::Dispatcher,
 };
 use slab::Slab;
 
@@ -51,7 +52,7 @@ module! {
 #[pin_data]
 struct Manager {
     /// Delivers our own events. A sleeping handler gets a worker to itself.
-    queue: OwnedQueue,
+    queue: Dispatcher,
     sa: sa::Client,
     diagnostics: Arc<Diagnostics<Cause, Count>>,
     /// The wildcard listeners, by address. Devices come and go under this lock too, so that each
@@ -67,10 +68,9 @@ struct Manager {
 
 impl Manager {
     fn new() -> Result<Arc<Self>> {
-        let flags = bindings::WQ_PERCPU | bindings::WQ_MEM_RECLAIM;
         Arc::pin_init(
             try_pin_init!(Self {
-                queue: OwnedQueue::new(c"rdma_cm", flags, bindings::WQ_MAX_ACTIVE as i32)?,
+                queue: Dispatcher::new([c"rdma_cm", c"rdma_cm_burst"], bindings::WQ_MEM_RECLAIM)?,
                 sa: sa::Client::new()?,
                 diagnostics: Diagnostics::new()?,
                 wildcards <- new_mutex!(RBTree::new(), "rdma_cm::wildcards"),

@@ -6,7 +6,7 @@ import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from cmtest.lab import CLIENT_IP, SERVER_IP, has, on, read, shell, wait_for, write
+from cmtest.lab import CLIENT_IP, SERVER_IP, SERVER_IP6, has, on, read, shell, wait_for, write
 from cmtest.load import Job, client, server
 from headline import cycle_cost
 from scenario import Hosts, Meter, at_two_sizes
@@ -25,6 +25,12 @@ ONE_HOST = Hosts("one_host rxe")
 @at_two_sizes("{} exchanges at once", 100, 1000)
 def sidr(meter: Meter, count: int) -> float:
     return cycle_cost(meter, count, count, server(count, datagram=True), client(count, datagram=True))
+
+
+@at_two_sizes("{} cycles at a time", 6, 64)
+def ipv6(meter: Meter, window: int) -> float:
+    """Here each connection's flow label is in its packets, so it needs an address handle of its own."""
+    return cycle_cost(meter, CYCLES, window, server(4 * window + 64, src=SERVER_IP6), client(window, dst=SERVER_IP6))
 
 
 @at_two_sizes("{} rejected at once", 100, 1000)

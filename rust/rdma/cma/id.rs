@@ -66,27 +66,29 @@ pub enum Creator<'a, T> {
 ///
 /// The type must be `repr(C)`, with a `CmId` made by `CmId::new::<Self>` as its first field.
 pub unsafe trait Host: Send + Sync + Sized + 'static {
-    /// Runs after [`schedule`], never twice at once.
+    /// Runs after [`schedule`].
     fn run(this: Arc<Self>);
 }
 
-/// Has `queue` call [`Host::run`], unless it is about to.
-pub fn schedule<H: Host>(host: &Arc<H>, queue: &Queue) {
+/// Has `queue` call [`Host::run`], and returns true, unless that is about to happen anyway.
+pub fn schedule<H: Host>(host: &Arc<H>, queue: &Queue) -> bool {
     let raw = Arc::as_ptr(host)
         .cast::<bindings::rdma_id_private>()
         .cast_mut();
     let lent = host.clone();
     // SAFETY: By `Host`'s contract this is an initialised work item, which `lent` keeps.
-    if unsafe {
+    let is_queued = unsafe {
         let queue = ptr::from_ref(queue).cast_mut().cast();
         bindings::queue_work_on(
             bindings::WORK_CPU_UNBOUND as c_int,
             queue,
             &raw mut (*raw).id.net_work,
         )
-    } {
+    };
+    if is_queued {
         core::mem::forget(lent);
     }
+    is_queued
 }
 
 /// # Safety

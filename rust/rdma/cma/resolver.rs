@@ -22,17 +22,21 @@ use proto::cma::Addr;
 
 /// Receives the result of a [`Resolution`].
 pub trait Resolved: Send + Sync + Sized + 'static {
+    /// What the starter of a resolution wants handed back with its result.
+    type Note: Send + Sync;
+
     /// Gets the source address that the route chose, and the link. It may sleep.
-    fn resolved(this: &Arc<Self>, result: Result<(Addr, Link)>);
+    fn resolved(this: &Arc<Self>, note: &Self::Note, result: Result<(Addr, Link)>);
 }
 
 /// # Invariants
 ///
 /// ib_core owns one reference, and `link`, until `ended` is set.
-struct Request<T> {
+struct Request<T: Resolved> {
     link: Opaque<bindings::rdma_dev_addr>,
     ended: AtomicFlag,
     target: Arc<T>,
+    note: T::Note,
     _net: ARef<Net>,
 }
 
@@ -60,7 +64,7 @@ impl<T: Resolved> Resolution<T> {
     /// Starts to resolve `destination`, on `interface` unless that is zero. A missing route is
     /// reported at once, and all else to `target`.
     pub fn start(
-        target: &Arc<T>,
+        (target, note): (&Arc<T>, T::Note),
         net: &Net,
         interface: u32,
         source: &Addr,
@@ -76,6 +80,7 @@ impl<T: Resolved> Resolution<T> {
             link: Opaque::new(link),
             ended: AtomicFlag::new(false),
             target: target.clone(),
+            note,
             _net: net.into(),
         };
         let request = Arc::new(request, GFP_KERNEL)?;
@@ -116,7 +121,7 @@ impl<T: Resolved> Resolution<T> {
             // SAFETY: ib_core passes a whole address, and has finished with `link`.
             unsafe { Ok((address::from_c(source)?.ok_or(EINVAL)?, Link::load(link))) }
         });
-        T::resolved(&request.target, result);
+        T::resolved(&request.target, &request.note, result);
         drop(request);
         let _rcu = rcu::read_lock();
         RUNNING.fetch_sub(1, Full);

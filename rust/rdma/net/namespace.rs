@@ -93,6 +93,17 @@ impl Net {
             != 0;
     }
 
+    /// A number that changes with every route, rule and address.
+    pub fn route_generation(&self) -> u32 {
+        // SAFETY: The namespace is valid.
+        let generation = unsafe { bindings::rt_genid_ipv4(self.as_raw()) } as u32;
+        #[cfg(CONFIG_IPV6)]
+        // SAFETY: As above.
+        let generation =
+            generation.wrapping_add(unsafe { bindings::rt_genid_ipv6(self.as_raw()) } as u32);
+        generation
+    }
+
     /// Whether an RDMA device may be used from here.
     pub fn can_use(&self, device: &Device) -> bool {
         // SAFETY: Both are valid.

@@ -14,8 +14,8 @@ pub trait Observer: 'static {
     /// A bond has changed its active port, and now has `address`. The RTNL is held.
     fn bond_failed_over(bond: &NetDevice, address: &[u8]);
 
-    /// The neighbour `ip` is known to be at `address`, perhaps as before. This must not sleep.
-    fn neighbour_updated(device: &NetDevice, ip: IpAddr, address: &[u8]);
+    /// The neighbour `ip` is at `address`, perhaps as before, or has none. This must not sleep.
+    fn neighbour_updated(device: &NetDevice, ip: IpAddr, address: Option<&[u8]>);
 }
 
 type Chain = unsafe extern "C" fn(*mut bindings::notifier_block) -> c_int;
@@ -125,11 +125,8 @@ unsafe extern "C" fn on_netevent<T: Observer>(
     let mut address = [0; bindings::MAX_ADDR_LEN as usize];
     // SAFETY: This event passes a referenced neighbour, which holds its device. The key has the
     // size of its table's addresses, and no link address is longer than the buffer.
-    let (device, ip, length) = unsafe {
-        if u32::from((&raw const (*neighbour).nud_state).read_volatile()) & bindings::NUD_VALID == 0
-        {
-            return DONE;
-        }
+    let (device, ip, length, state) = unsafe {
+        let state = u32::from((&raw const (*neighbour).nud_state).read_volatile());
         let key = (&raw const (*neighbour).primary_key).cast::<u8>();
         let ip = match (*(*neighbour).tbl).family as u32 {
             bindings::AF_INET => IpAddr::from(key.cast::<[u8; 4]>().read()),
@@ -141,10 +138,16 @@ unsafe extern "C" fn on_netevent<T: Observer>(
             NetDevice::from_raw((*neighbour).dev),
             ip,
             (*(*neighbour).dev).addr_len,
+            state,
         )
     };
-    if let (Some(device), Some(address)) = (device, address.get(..length.into())) {
-        T::neighbour_updated(device, ip, address);
+    if let Some(device) = device {
+        let address = address.get(..length.into());
+        T::neighbour_updated(
+            device,
+            ip,
+            address.filter(|_| state & bindings::NUD_VALID != 0),
+        );
     }
     DONE
 }

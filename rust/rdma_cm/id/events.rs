@@ -51,8 +51,12 @@ impl Id {
     /// Sees to it that the id's notes are looked at.
     pub(super) fn raise(self: &Arc<Self>, inner: &mut Locked<'_>) {
         if !core::mem::replace(&mut inner.pending.attended, true) {
-            id::schedule(self, &manager().queue);
+            self.attend_later();
         }
+    }
+
+    fn attend_later(self: &Arc<Self>) {
+        manager().queue.dispatch(|queue| id::schedule(self, queue));
     }
 
     /// Ends a step of resolution.
@@ -103,7 +107,7 @@ impl Id {
             _ => {}
         }
         if core::mem::take(&mut inner.pending.address_changed)
-            && !matches!(inner.state, State::Disconnected)
+            && !matches!(inner.state, State::Disconnected { .. })
         {
             return Some(Due::AddressChange);
         }
@@ -114,7 +118,7 @@ impl Id {
     fn next_hop_due(&self, inner: &mut Locked<'_>) -> Option<Due> {
         inner.next_hop.take_if(|watch| watch.has_moved())?;
         let due = match inner.state {
-            State::Disconnected
+            State::Disconnected { .. }
             | State::Connection(Phase::Closing | Phase::Failed | Phase::Closed) => return None,
             // Servers take UNREACHABLE to mean that the connection was never established.
             State::Connection(Phase::Established) if inner.passive => Due::Disconnect,
@@ -140,7 +144,7 @@ impl Id {
                     self.deliver_group_news(&handler, news);
                     // Somebody who is leaving the group may be waiting for the lock.
                     drop(handler);
-                    return id::schedule(self, &manager().queue);
+                    return self.attend_later();
                 }
                 Some(Due::Disconnect) => {
                     // A failure has been recorded, and there is no caller to tell.
@@ -169,6 +173,7 @@ impl Id {
     }
 
     pub(crate) fn attend(self: &Arc<Self>) {
+        manager().queue.started();
         self.deliver_pending(self.shared.lock_handler(Nesting::Outermost));
     }
 }

@@ -135,7 +135,12 @@ impl Id {
             return Ok(());
         };
         trace::disconnect(self.shared.traced());
-        match transport.send_dreq() {
+        let sent = match inner.state {
+            State::Disconnected { owes_drep: false } => return Ok(()),
+            State::Disconnected { owes_drep: true } => Err(EINVAL),
+            _ => transport.send_dreq(),
+        };
+        match sent {
             Ok(()) => {
                 trace::sent_dreq(self.shared.traced());
                 inner.state.advance(Phase::Closing);
@@ -264,7 +269,7 @@ impl ib::Handler for Id {
         let handler = this.shared.lock_handler(Nesting::Outermost);
         let mut inner = this.shared.lock();
         let phase = match (&inner.state, &event) {
-            (State::Disconnected, ib::Event::TimewaitOver) => Phase::Closed,
+            (State::Disconnected { .. }, ib::Event::TimewaitOver) => Phase::Closed,
             (_, ib::Event::TimewaitOver) => return Ok(()),
             (State::Connection(phase), _) => *phase,
             _ => return Ok(()),
@@ -296,8 +301,13 @@ impl ib::Handler for Id {
                 drop(inner);
                 Event::new(bindings::RDMA_CM_EVENT_ESTABLISHED, 0)
             }
+            ib::Event::DisconnectAsked => {
+                enter(&mut inner, State::Disconnected { owes_drep: true });
+                drop(inner);
+                Event::new(bindings::RDMA_CM_EVENT_DISCONNECTED, 0)
+            }
             ib::Event::Disconnected(result) => {
-                enter(&mut inner, State::Disconnected);
+                enter(&mut inner, State::Disconnected { owes_drep: false });
                 drop(inner);
                 Event::new(
                     bindings::RDMA_CM_EVENT_DISCONNECTED,

@@ -8,6 +8,7 @@ use super::{
     Id, Locked, State,
 };
 use crate::{
+    answers::Question,
     entry::manager,
     explain::{Cause, Fault, Outcome},
 };
@@ -91,8 +92,15 @@ impl Id {
             0 => destination.link().unwrap_or(0),
             bound => bound,
         };
+        let answers = &self.namespace.answers;
+        let question = answers.question(self.shared.net(), interface, &source, &destination);
+        if let Some((chosen, link)) = &answers.find(&question) {
+            let outcome = self.adopt_route(inner, &source.on_host_of(chosen), link);
+            self.conclude(inner, Step::Addr, outcome);
+            return Ok(());
+        }
         let resolution = Resolution::start(
-            self,
+            (self, question),
             self.shared.net(),
             interface,
             &source,
@@ -156,18 +164,15 @@ impl Id {
     fn adopt_route(
         self: &Arc<Self>,
         inner: &mut Locked<'_>,
-        found: Result<(Addr, Link)>,
+        source: &Addr,
+        link: &Link,
     ) -> Outcome {
-        let (source, link) = found.map_err(Fault::blaming(|error| match error {
-            ETIMEDOUT => Cause::NeighbourSilent,
-            _ => Cause::NoRoute(error),
-        }))?;
         if inner.attachment.is_none() {
-            let choice = self.port_for(inner, &source, &link)?;
-            self.attach(inner, choice, &source)?;
+            let choice = self.port_for(inner, source, link)?;
+            self.attach(inner, choice, source)?;
             bind::restate(inner);
         }
-        inner.set_link(&link);
+        inner.set_link(link);
         Ok(())
     }
 
@@ -219,7 +224,12 @@ impl Id {
 }
 
 impl Resolved for Id {
-    fn resolved(this: &Arc<Self>, found: Result<(Addr, Link)>) {
+    type Note = Question;
+
+    fn resolved(this: &Arc<Self>, question: &Question, found: Result<(Addr, Link)>) {
+        if let Ok(answer) = &found {
+            this.namespace.answers.keep(question, answer);
+        }
         let handler = this.shared.lock_handler(Nesting::Outermost);
         let mut inner = this.shared.lock();
         if !matches!(
@@ -228,7 +238,11 @@ impl Resolved for Id {
         ) {
             return;
         }
-        let outcome = this.adopt_route(&mut inner, found);
+        let outcome = match &found {
+            Ok((source, link)) => this.adopt_route(&mut inner, source, link),
+            Err(ETIMEDOUT) => Err(Cause::NeighbourSilent.with(ETIMEDOUT)),
+            Err(error) => Err(Cause::NoRoute(*error).with(*error)),
+        };
         // This is already a thread that may sleep, so the event needs no other.
         inner.pending.attend();
         this.conclude(&mut inner, Step::Addr, outcome);

@@ -107,6 +107,14 @@ impl Addr {
         self
     }
 
+    /// The same port, flow and scope, at the IP address of `other`.
+    pub fn on_host_of(mut self, other: &Self) -> Self {
+        if let (Self::Ip(own), Self::Ip(other)) = (&mut self, other) {
+            own.set_ip(other.ip());
+        }
+        self
+    }
+
     /// Turns an IPv4-mapped IPv6 address, as a dual-stack socket reports it, back into IPv4.
     pub fn unmapped(self) -> Self {
         match self {
@@ -203,6 +211,12 @@ pub struct Host {
 }
 
 impl Host {
+    /// A number that tends to differ between the hosts of a network.
+    pub fn digest(&self) -> usize {
+        let bits = u128::from_ne_bytes(self.octets);
+        (bits as u64 ^ (bits as u64 >> 8) ^ (bits >> 64) as u64) as usize
+    }
+
     /// Whether the two can be the same host.
     pub(super) fn overlaps(&self, other: &Self) -> bool {
         self.wildcard || other.wildcard || self == other
