@@ -1,6 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0
 """The scenarios with targets of their own. A cycle is resolve, connect, disconnect and destroy."""
 
+import math
+import statistics
 import time
 
 from cmtest.hosts import mac_of
@@ -8,17 +10,19 @@ from cmtest.lab import CLIENT_IP, SERVER_IP, has, shell
 from cmtest.load import Job, client, server, slab_bytes
 from scenario import Meter, Row, Rows, at_two_sizes, scenario
 
-CYCLES = 640
+CYCLES = 1280
+MOST_ROUNDS = 8
 SILENT_IP = "192.0.2.50"
 
 
 def cycle_cost(meter: Meter, count: int, window: int, serving: Job, connecting: Job, peers: int = 1) -> float:
-    """Closes both jobs."""
+    """Closes both jobs. A short run is at the mercy of the scheduler, so it is repeated for a mean."""
+    rounds = min(math.ceil(CYCLES / count), MOST_ROUNDS)
     with serving, connecting:
         warm_up = max(window, peers)
         connecting.run("connect", warm_up, window=window)
-        cost = meter.cost(connecting, "connect", count, window)
-        has(connecting.figures(), established=warm_up + count, failed=0)
+        cost = statistics.mean(meter.cost(connecting, "connect", count, window) for _ in range(rounds))
+        has(connecting.figures(), established=warm_up + rounds * count, failed=0)
     return cost
 
 
