@@ -3,9 +3,10 @@
 //! RDMA devices, and the ids that are on each.
 
 use crate::{
+    answers::Answers,
     configfs,
     entry::manager,
-    id::Id,
+    id::{Id, PathQuestion},
     namespace::Namespace,
     settings::Settings,
     slab::{self, Slab},
@@ -34,6 +35,8 @@ pub(crate) struct Adapter {
     pub(crate) device: ARef<Device>,
     /// One for each port.
     settings: KVec<Settings>,
+    #[pin]
+    pub(crate) paths: Answers<PathQuestion>,
     #[pin]
     users: Mutex<Users>,
     #[pin]
@@ -128,6 +131,7 @@ impl Client for Adapter {
             pin_init!(Self {
                 device: device.into(),
                 settings,
+                paths <- Answers::new(),
                 users <- new_mutex!(Users { ids: Slab::new(), leaving: false }, "rdma_cm::Adapter::users"),
                 deserted <- new_condvar!(),
             }),

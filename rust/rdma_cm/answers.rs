@@ -1,107 +1,54 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What ib_core's resolver has just said, so that connections made together can share it.
+//! What a resolver has just said, so that connections made together can share it.
 
 use kernel::{
     prelude::*,
-    sync::{
-        atomic::{Acquire, Atomic, Full},
-        new_mutex, Mutex,
-    },
+    sync::{new_mutex, Mutex},
 };
-use proto::{
-    cma::{Addr, Host},
-    time::{Instant, Span},
-};
-use rdma::{clock, cma::address::Link, net::Net};
+use proto::time::{Instant, Span};
+use rdma::clock;
 
-/// A change of a route or a neighbour ends an answer at once. This bounds the effect of any other.
+/// Short enough that a shared answer is as good as one that was on its way.
 const FRESH: Span = Span::from_millis(20);
-const PLACES: usize = 64;
+const PLACES: usize = 32;
 
 /// Everything that an answer depends on.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Question {
-    source: Host,
-    destination: Host,
-    interface: u32,
-    route_generation: u32,
-    neighbour_generation: u32,
-}
+pub(crate) trait Question: Copy + PartialEq + Unpin {
+    type Answer: Copy + Unpin;
 
-struct Answer {
-    question: Question,
-    expires: Instant,
-    /// The source that the route chose.
-    source: Addr,
-    link: Link,
+    /// A number that tends to differ between peers.
+    fn digest(&self) -> usize;
 }
 
 #[pin_data]
-pub(crate) struct Answers {
-    /// Empty until the namespace has resolved something.
+pub(crate) struct Answers<Q: Question> {
+    /// Empty until something has been resolved. A new answer displaces the one in its place.
     #[pin]
-    places: Mutex<KVec<Option<Answer>>>,
-    neighbour_generation: Atomic<u32>,
+    places: Mutex<KVec<Option<(Q, Q::Answer, Instant)>>>,
 }
 
-impl Question {
-    fn place(&self) -> usize {
-        self.destination.digest() % PLACES
-    }
-}
-
-impl Answers {
+impl<Q: Question> Answers<Q> {
     pub(crate) fn new() -> impl PinInit<Self> {
         pin_init!(Self {
             places <- new_mutex!(KVec::new(), "rdma_cm::Answers::places"),
-            neighbour_generation: Atomic::new(0),
         })
     }
 
-    /// Call this before asking ib_core, so that a change in between outdates its answer.
-    pub(crate) fn question(
-        &self,
-        net: &Net,
-        interface: u32,
-        source: &Addr,
-        destination: &Addr,
-    ) -> Question {
-        Question {
-            source: source.host(),
-            destination: destination.host(),
-            interface,
-            route_generation: net.route_generation(),
-            neighbour_generation: self.neighbour_generation.load(Acquire),
-        }
-    }
-
-    /// The source address, with somebody else's port, and the link.
-    pub(crate) fn find(&self, question: &Question) -> Option<(Addr, Link)> {
+    pub(crate) fn find(&self, question: &Q) -> Option<Q::Answer> {
         let places = self.places.lock();
-        let answer = places.get(question.place())?.as_ref()?;
-        (answer.question == *question && clock::now() < answer.expires)
-            .then_some((answer.source, answer.link))
+        let (asked, answer, expires) = places.get(question.digest() % PLACES)?.as_ref()?;
+        (asked == question && clock::now() < *expires).then_some(*answer)
     }
 
     /// Without memory, nothing is shared.
-    pub(crate) fn keep(&self, question: &Question, &(source, link): &(Addr, Link)) {
+    pub(crate) fn keep(&self, question: &Q, answer: &Q::Answer) {
         let mut places = self.places.lock();
-        if places.is_empty() && places.reserve(PLACES, GFP_KERNEL).is_ok() {
-            while places.len() < PLACES && places.push_within_capacity(None).is_ok() {}
+        if places.is_empty() {
+            *places = KVec::from_elem(None, PLACES, GFP_KERNEL | __GFP_NOWARN).unwrap_or_default();
         }
-        if let Some(place) = places.get_mut(question.place()) {
-            *place = Some(Answer {
-                question: *question,
-                expires: clock::now() + FRESH,
-                source,
-                link,
-            });
+        if let Some(place) = places.get_mut(question.digest() % PLACES) {
+            *place = Some((*question, *answer, clock::now() + FRESH));
         }
-    }
-
-    /// Hears that some neighbour has changed. It works in any context.
-    pub(crate) fn expire(&self) {
-        self.neighbour_generation.fetch_add(1, Full);
     }
 }

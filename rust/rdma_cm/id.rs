@@ -17,6 +17,9 @@ mod resolve;
 mod route;
 mod state;
 
+pub(crate) use resolve::AddrQuestion;
+pub(crate) use route::PathQuestion;
+
 use crate::{
     adapter::{Adapter, Attachment},
     explain::{Cause, Fault},

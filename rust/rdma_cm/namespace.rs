@@ -5,7 +5,7 @@
 use crate::{
     answers::Answers,
     entry::manager,
-    id::Id,
+    id::{AddrQuestion, Id},
     neighbours::Neighbours,
     ports::Ports,
     select::Hints,
@@ -15,7 +15,7 @@ use core::net::IpAddr;
 use kernel::{
     prelude::*,
     sync::{
-        atomic::{Atomic, Relaxed},
+        atomic::{Atomic, Full, Relaxed},
         new_mutex, new_spinlock_irq, Arc, Mutex, SpinLockIrq,
     },
     workqueue::{impl_has_work, new_work, Work, WorkItem},
@@ -32,7 +32,9 @@ pub(crate) struct Namespace {
     #[pin]
     pub(crate) hints: Mutex<Hints>,
     #[pin]
-    pub(crate) answers: Answers,
+    pub(crate) answers: Answers<AddrQuestion>,
+    /// Advances whenever a neighbour changes.
+    pub(crate) neighbour_generation: Atomic<u32>,
     #[pin]
     pub(crate) neighbours: SpinLockIrq<Neighbours>,
     /// Tells ids that their next hop has moved, since the notifier cannot take their locks.
@@ -73,6 +75,7 @@ impl PerNet for Namespace {
                 ports <- new_mutex!(Ports::new(), "rdma_cm::Namespace::ports"),
                 hints <- new_mutex!(Hints::new(), "rdma_cm::Namespace::hints"),
                 answers <- Answers::new(),
+                neighbour_generation: Atomic::new(0),
                 neighbours <- new_spinlock_irq!(Neighbours::new(), "rdma_cm::Namespace::neighbours"),
                 sweep <- new_work!("rdma_cm::Namespace::sweep"),
                 number: Atomic::new(0),
@@ -105,7 +108,7 @@ impl Observer for Namespace {
         let Some(this) = Self::of_netdev(netdev) else {
             return;
         };
-        this.answers.expire();
+        this.neighbour_generation.fetch_add(1, Full);
         let Some(Ok(mac)) = address.map(TryInto::try_into) else {
             return;
         };

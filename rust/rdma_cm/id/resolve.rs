@@ -12,9 +12,12 @@ use crate::{
     entry::manager,
     explain::{Cause, Fault, Outcome},
 };
-use kernel::{prelude::*, sync::Arc};
+use kernel::{
+    prelude::*,
+    sync::{atomic::Acquire, Arc},
+};
 use proto::{
-    cma::{Addr, IbAddr},
+    cma::{Addr, Host, IbAddr},
     report::Operation,
     Gid,
 };
@@ -30,6 +33,25 @@ use rdma::{
 };
 
 const SERVICE_TIMEOUT_MS: usize = 2000;
+
+/// The generations are read before ib_core is asked, so any change since outdates its answer.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct AddrQuestion {
+    source: Host,
+    destination: Host,
+    interface: u32,
+    route_generation: u32,
+    neighbour_generation: u32,
+}
+
+impl Question for AddrQuestion {
+    /// The source that the route chose, with the port of the id that asked, and the link.
+    type Answer = (Addr, Link);
+
+    fn digest(&self) -> usize {
+        self.destination.digest()
+    }
+}
 
 impl Id {
     pub(crate) fn resolve_addr(
@@ -92,9 +114,14 @@ impl Id {
             0 => destination.link().unwrap_or(0),
             bound => bound,
         };
-        let answers = &self.namespace.answers;
-        let question = answers.question(self.shared.net(), interface, &source, &destination);
-        if let Some((chosen, link)) = &answers.find(&question) {
+        let question = AddrQuestion {
+            source: source.host(),
+            destination: destination.host(),
+            interface,
+            route_generation: self.shared.net().route_generation(),
+            neighbour_generation: self.namespace.neighbour_generation.load(Acquire),
+        };
+        if let Some((chosen, link)) = &self.namespace.answers.find(&question) {
             let outcome = self.adopt_route(inner, &source.on_host_of(chosen), link);
             self.conclude(inner, Step::Addr, outcome);
             return Ok(());
@@ -224,9 +251,9 @@ impl Id {
 }
 
 impl Resolved for Id {
-    type Note = Question;
+    type Note = AddrQuestion;
 
-    fn resolved(this: &Arc<Self>, question: &Question, found: Result<(Addr, Link)>) {
+    fn resolved(this: &Arc<Self>, question: &AddrQuestion, found: Result<(Addr, Link)>) {
         if let Ok(answer) = &found {
             this.namespace.answers.keep(question, answer);
         }

@@ -9,6 +9,7 @@ use super::{
     Id, Locked, State,
 };
 use crate::{
+    answers::Question,
     entry::manager,
     explain::{Cause, Fault, Outcome},
     neighbours::{NextHop, Watch},
@@ -22,7 +23,7 @@ use proto::{
     path::{self, Path},
     report::Operation,
     time::Timeout,
-    FlowLabel,
+    FlowLabel, Gid,
 };
 use rdma::{
     bindings,
@@ -30,6 +31,74 @@ use rdma::{
     gid,
     net::NetDevice,
 };
+
+#[derive(Clone, Copy, PartialEq)]
+enum Class {
+    Qos(u8),
+    Traffic(u8),
+}
+
+/// What the SA is asked for a path.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct PathQuestion {
+    port: u32,
+    sgid: Gid,
+    dgid: Gid,
+    pkey: u16,
+    service: u64,
+    class: Class,
+}
+
+impl Question for PathQuestion {
+    type Answer = PathRecord;
+
+    fn digest(&self) -> usize {
+        (self.dgid.interface_id() ^ self.service) as usize
+    }
+}
+
+impl PathQuestion {
+    /// The record to match, and which of its fields count.
+    fn to_record(self, opa: bool) -> (PathRecord, u64) {
+        let mut wanted = PathRecord {
+            rec_type: if opa {
+                bindings::SA_PATH_REC_TYPE_OPA
+            } else {
+                bindings::SA_PATH_REC_TYPE_IB
+            },
+            sgid: gid::to_c(self.sgid),
+            dgid: gid::to_c(self.dgid),
+            pkey: self.pkey.to_be(),
+            service_id: self.service.to_be(),
+            numb_path: 1,
+            reversible: 1,
+            ..Default::default()
+        };
+        let class = match self.class {
+            Class::Qos(class) => {
+                wanted.qos_class = u16::from(class).to_be();
+                field::PATH_QOS_CLASS
+            }
+            Class::Traffic(class) => {
+                wanted.traffic_class = class;
+                field::PATH_TRAFFIC_CLASS
+            }
+        };
+        let fields = field::PATH_SGID
+            | field::PATH_DGID
+            | field::PATH_PKEY
+            | field::PATH_SERVICE_ID
+            | field::PATH_COUNT
+            | field::PATH_REVERSIBLE;
+        (wanted, fields | class)
+    }
+}
+
+/// Leads from the SA's answer to the id and its question.
+struct Asker {
+    id: Arc<Id>,
+    question: PathQuestion,
+}
 
 fn ends(inner: &Locked<'_>) -> Result<(Addr, Addr)> {
     inner.source().zip(inner.destination()).ok_or(EINVAL)
@@ -66,11 +135,7 @@ impl Id {
         }
         let port = inner.attachment()?.port()?;
         if port.has(bindings::RDMA_CORE_CAP_IB_SA) {
-            let query = self
-                .ask_for_path(inner, timeout_ms)
-                .map_err(Fault::blaming(Cause::Sa))?;
-            enter(inner, State::Resolving(Step::Route, Progress::Query(query)));
-            return Ok(());
+            return self.find_path(inner, timeout_ms);
         }
         if port.is_roce() {
             self.make_roce_path(inner)?;
@@ -81,40 +146,41 @@ impl Id {
         Ok(())
     }
 
-    fn ask_for_path(self: &Arc<Self>, inner: &Locked<'_>, timeout_ms: usize) -> Result<sa::Query> {
-        let (port, link, (source, destination)) =
-            (inner.attachment()?.port()?, inner.link(), ends(inner)?);
-        let opa = port.has(bindings::RDMA_CORE_CAP_OPA_AH);
-        let mut wanted = PathRecord {
-            rec_type: if opa {
-                bindings::SA_PATH_REC_TYPE_OPA
-            } else {
-                bindings::SA_PATH_REC_TYPE_IB
+    fn find_path(self: &Arc<Self>, inner: &mut Locked<'_>, timeout_ms: usize) -> Outcome {
+        let (attachment, link, (source, destination)) =
+            (inner.attachment()?, inner.link(), ends(inner)?);
+        let question = PathQuestion {
+            port: attachment.port_number(),
+            sgid: link.source_gid(),
+            dgid: link.destination_gid(),
+            pkey: link.pkey(),
+            service: port::service_id(self.shared.space(), &destination),
+            class: match source.family() {
+                Family::V4 => Class::Qos(inner.options.tos.unwrap_or(0)),
+                _ => Class::Traffic((source.flow_info() >> 20) as u8),
             },
-            sgid: gid::to_c(link.source_gid()),
-            dgid: gid::to_c(link.destination_gid()),
-            pkey: link.pkey().to_be(),
-            service_id: port::service_id(self.shared.space(), &destination).to_be(),
-            numb_path: 1,
-            reversible: 1,
-            ..Default::default()
         };
-        let class = if source.family() == Family::V4 {
-            wanted.qos_class = u16::from(inner.options.tos.unwrap_or(0)).to_be();
-            field::PATH_QOS_CLASS
-        } else {
-            wanted.traffic_class = (source.flow_info() >> 20) as u8;
-            field::PATH_TRAFFIC_CLASS
+        if let Some(path) = attachment.adapter.paths.find(&question) {
+            let outcome = adopt_paths(inner, Ok(&[path]));
+            self.conclude(inner, Step::Route, outcome);
+            return Ok(());
+        }
+        let port = attachment.port()?;
+        let (wanted, fields) = question.to_record(port.has(bindings::RDMA_CORE_CAP_OPA_AH));
+        let asker = Asker {
+            id: self.clone(),
+            question,
         };
-        let fields = field::PATH_SGID
-            | field::PATH_DGID
-            | field::PATH_PKEY
-            | field::PATH_SERVICE_ID
-            | field::PATH_COUNT
-            | field::PATH_REVERSIBLE;
-        manager()
-            .sa
-            .find(self, port, wanted, fields | class, timeout_ms)
+        let query = manager().sa.find(
+            &Arc::new(asker, GFP_KERNEL).map_err(Error::from)?,
+            port,
+            wanted,
+            fields,
+            timeout_ms,
+        );
+        let query = query.map_err(Fault::blaming(Cause::Sa))?;
+        enter(inner, State::Resolving(Step::Route, Progress::Query(query)));
+        Ok(())
     }
 
     pub(super) fn netdev(&self, inner: &Locked<'_>) -> Result<ARef<NetDevice>> {
@@ -214,15 +280,19 @@ fn adopt_paths(inner: &mut Locked<'_>, paths: Result<&[PathRecord]>) -> Outcome 
         .ok_or(Cause::Sa(ENODATA).with(EINVAL))
 }
 
-impl sa::Answer<PathRecord> for Id {
+impl sa::Answer<PathRecord> for Asker {
     fn answered(this: &Arc<Self>, paths: Result<&[PathRecord]>) {
-        let mut inner = this.shared.lock();
-        if matches!(
+        let mut inner = this.id.shared.lock();
+        if !matches!(
             inner.state,
             State::Resolving(Step::Route, Progress::Query(_))
         ) {
-            let outcome = adopt_paths(&mut inner, paths);
-            this.conclude(&mut inner, Step::Route, outcome);
+            return;
         }
+        if let (Ok([path]), Ok(attachment)) = (paths, inner.attachment()) {
+            attachment.adapter.paths.keep(&this.question, path);
+        }
+        let outcome = adopt_paths(&mut inner, paths);
+        this.id.conclude(&mut inner, Step::Route, outcome);
     }
 }

@@ -10,9 +10,11 @@ import time
 from contextlib import contextmanager
 from errno import EHOSTUNREACH, ETIMEDOUT
 
+from lib.cmtest import fabric
 from lib.cmtest.hosts import NOBODY, OTHER_MAC, PORT, SERVICE, member
 from lib.cmtest.ids import request
-from lib.cmtest.lab import CLIENT_IP, SERVER_IP, SERVER_IP6, Ktap, equal, fails, igmp_users, on, shell
+from lib.cmtest.lab import CLIENT_IP, SERVER_IP, SERVER_IP6, Ktap, equal, fails, igmp_users, is_rust, on, shell
+from lib.cmtest.mads import PATH_RECORD
 from lib.cmtest.probe import Probe
 from lib.cmtest.values import CmEvent, IpAddress
 from lib.cmtest.wire import Wire
@@ -114,6 +116,29 @@ def leaving_one_group_of_many_keeps_the_rest(cm):
     equal([igmp_users("client", group) for group in groups], [1, 1, 0])
 
 
+def a_path_serves_only_the_same_question_and_only_briefly(cm):
+    def route_ends_in(kind, port=PORT, service_type=0):
+        client = cm.id("client")
+        client.set_option("service_type", service_type)
+        client.resolve_addr(IpAddress(SERVER_IP, port))
+        client.expect(CmEvent.ADDR_RESOLVED)
+        client.resolve_route(timeout_ms=500)
+        client.expect(kind, None)
+
+    same = CmEvent.ROUTE_RESOLVED if is_rust("rdma_cm") else CmEvent.ROUTE_ERROR
+    for pause, kind, changes in (
+        (0, same, {}),
+        (FRESH, CmEvent.ROUTE_ERROR, {}),
+        (0, CmEvent.ROUTE_ERROR, {"port": PORT + 32}),
+        (0, CmEvent.ROUTE_ERROR, {"service_type": 0x20}),
+    ):
+        with just_after_resolving(cm, SERVICE):
+            pass
+        with fabric.losing(PATH_RECORD):
+            time.sleep(pause)
+            route_ends_in(kind, **changes)
+
+
 shell("two_hosts rxe")
 ktap = Ktap()
 ktap.run(
@@ -127,4 +152,6 @@ ktap.run(
     ],
     Probe,
 )
+fabric.shell("remove_hosts; ib_fabric; ipoib_hosts")
+ktap.run([a_path_serves_only_the_same_question_and_only_briefly], Probe)
 ktap.finish()
