@@ -178,6 +178,7 @@ impl Job {
             return 0;
         }
         slot.owner = Owner::Dying;
+        table.figures.ended += 1;
         drop(table);
         id.destroy_qp();
         self.announce(|table| table.free(index));

@@ -48,6 +48,8 @@ figures! {
     /// DISCONNECTED events for an id that had had one.
     disconnected_again,
     removed,
+    /// Ids that their handler destroyed by returning nonzero.
+    ended,
     /// Other errors, from calls and from events.
     failed,
     /// The last command's duration.
