@@ -12,7 +12,7 @@ use crate::{
     select::Local,
 };
 use kernel::{error::to_result, prelude::*, sync::Arc};
-use proto::cma::Addr;
+use proto::cma::{listen::Place, Addr, PortSpace};
 use rdma::{
     bindings,
     cma::{
@@ -23,9 +23,39 @@ use rdma::{
         HandedBack,
     },
     net::NetDevice,
+    Device,
 };
 
 impl Id {
+    /// The newest id that listens on `address` of a device.
+    ///
+    /// An iWARP driver gives a TCP port to one listener only. So an id that takes over during
+    /// another's ADDR_CHANGE shares that one's transport, and gets its requests once it is gone.
+    pub(super) fn newest_listener(&self, device: &Device, address: &Addr) -> Option<Arc<Self>> {
+        let space = PortSpace::new(self.shared.space())?;
+        let interface = Link::of_address(self.shared.net(), address).ok()?.interface;
+        device.ports().find_map(|port| {
+            let place = Place {
+                device: device.index(),
+                port: port.number(),
+                interface,
+            };
+            self.namespace
+                .listener(space, address.port(), &place, Some(address))
+                .ok()
+        })
+    }
+
+    /// The id that has taken over from this listener, if this one is destroyed.
+    fn successor(&self, device: &Device, address: &Addr) -> Option<Arc<Self>> {
+        if !matches!(self.shared.lock().state, State::Destroyed) {
+            return None;
+        }
+        let successor = self.newest_listener(device, address)?;
+        let is_open = matches!(successor.shared.lock().transport, Some(Transport::Iw(_)));
+        is_open.then_some(successor)
+    }
+
     pub(super) fn connect_iwarp(
         self: &Arc<Self>,
         mut inner: Locked<'_>,
@@ -114,11 +144,18 @@ impl iw::Handler for Id {
         event: &iw::Event<'_>,
         offer: iw::Offer<'_, Self>,
     ) -> Result<(), HandedBack> {
-        Count::IwarpRequests.add();
         // A listener on [::] gets its IPv4 clients with mapped addresses.
         let ends = event
             .ends
             .map(|(own, peer)| (own.unmapped(), peer.unmapped()));
+        let listening = listener.shared.lock_handler(Nesting::Outermost);
+        if let Some(successor) = ends.and_then(|(own, _)| listener.successor(offer.device(), &own))
+        {
+            drop(listening);
+            return Self::request(&successor, event, offer);
+        }
+        Count::IwarpRequests.add();
+
         let refuse = |offer: iw::Offer<'_, Self>, fault| {
             let (own, peer) = ends.unzip();
             let code = turn_away(
@@ -129,8 +166,6 @@ impl iw::Handler for Id {
             );
             Err(offer.refuse(code))
         };
-
-        let listening = listener.shared.lock_handler(Nesting::Outermost);
         let child = match listener.new_child(&listening, bindings::RDMA_PS_TCP, bindings::IB_QPT_RC)
         {
             Ok(child) => child,

@@ -57,6 +57,12 @@ impl Id {
             )?),
             false => Listener::Bound(Backlog::Open),
         };
+        let predecessor = match (&inner.attachment, inner.source()) {
+            (Some(at), Some(source)) if at.adapter.is_iwarp() => {
+                self.newest_listener(&at.adapter.device, &source)
+            }
+            _ => None,
+        };
         // A request must have one listener, so the address can no longer be shared.
         let claim = port::Claim {
             reusable: false,
@@ -76,7 +82,7 @@ impl Id {
         let result = if everywhere {
             self.listen_everywhere()
         } else {
-            self.listen_here(backlog)
+            self.listen_here(backlog, predecessor)
         };
         if result.is_err() {
             self.undo_listen();
@@ -99,14 +105,17 @@ impl Id {
         }
     }
 
-    /// Opens the transport on the id's own device.
-    fn listen_here(self: &Arc<Self>, backlog: c_int) -> Result {
+    /// Opens the transport on the id's own device, or shares that of its `predecessor` on iWARP.
+    fn listen_here(self: &Arc<Self>, backlog: c_int, predecessor: Option<Arc<Self>>) -> Result {
         let inner = self.shared.lock();
         let (adapter, options) = (inner.attachment()?.adapter.clone(), inner.options);
         let source = inner.source().ok_or(EINVAL)?;
         drop(inner);
 
-        let transport = if adapter.is_iwarp() {
+        let inherited = predecessor.and_then(|id| id.shared.lock().iw());
+        let transport = if let Some(transport) = inherited {
+            Transport::Iw(transport)
+        } else if adapter.is_iwarp() {
             let family_only = options.family_only == Some(true);
             let transport = iw::CmId::new(
                 &adapter.device,
@@ -216,7 +225,7 @@ impl Id {
                 Some(wildcard) => wildcard.hidden.push(entry, GFP_KERNEL)?,
                 None => return Ok(false),
             }
-            hidden.listen_here(backlog).map(|()| true)
+            hidden.listen_here(backlog, None).map(|()| true)
         };
         let opened = open();
         if opened != Ok(true) {
