@@ -1,42 +1,54 @@
 #!/usr/bin/python3
 # SPDX-License-Identifier: GPL-2.0
 # lab: icount
-"""Faults of the C modules that calls alone can reach. It is expected to fail on them."""
+"""Faults of the C modules that need no lost packet. It is expected to fail on them."""
 
 import itertools
+import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from errno import ETIMEDOUT
+from errno import ENODEV, ETIMEDOUT
 
+from lib.cmtest.admin import counters
+from lib.cmtest.fabric import CLIENT, SERVER, inject, path, shell
 from lib.cmtest.hosts import (
     OTHER_MAC,
     PORT,
     SERVICE,
+    SERVICE_ID,
+    STRANGER,
     connection,
     ib_connection,
     mac_of,
     member,
     pair,
+    path_to_server,
     set_neighbour,
 )
 from lib.cmtest.ids import establish, request
-from lib.cmtest.lab import CLIENT_IP, CLIENT_IP6, SERVER_IP, Ktap, equal, has, igmp_users, shell
+from lib.cmtest.lab import CLIENT_IP, CLIENT_IP6, SERVER_IP, Ktap, equal, has, igmp_users, kernel_log, wait_for
+from lib.cmtest.mads import LAP, REJ
 from lib.cmtest.probe import Probe
 from lib.cmtest.values import (
     COMM_EST,
     DEFAULT_QKEY,
     NODE_RNIC,
     PATH_MIG,
+    REJ_CONSUMER,
     CmEvent,
+    IbAddress,
     IbEvent,
     IpAddress,
     PortSpace,
     QpState,
     gid,
 )
+from lib.cmtest.wire import Wire
 
 QKEY = 0x600DCAFE
 # Less than the C modules' first retry.
 SOON = 2
+WITHOUT_A_NETDEV = (PortSpace.TCP, IpAddress("127.0.0.1", PORT)), (PortSpace.IB, IbAddress.with_port(SERVER.host, PORT))
 
 
 @contextmanager
@@ -127,29 +139,78 @@ def a_servers_end_is_closed_when_the_clients_mac_changes(cm):
     server.expect(CmEvent.DISCONNECTED, None, seconds=100)
 
 
-def a_handler_can_listen_again_during_addr_change(cm):
-    shell("""add_namespace bonded; modprobe bonding max_bonds=0
-        ip -n bonded -batch - <<END
+def listen_again_during_addr_change(cm, driver):
+    """As svcrdma and isert do. The second failover meets a listener that has itself taken over."""
+    shell(f"""add_namespace {driver}; modprobe bonding max_bonds=0
+        ip -n {driver} -batch - <<END
         link add bond0 type bond mode active-backup fail_over_mac active
         link add first master bond0 type dummy
         link add second master bond0 type dummy
 END
-        on bonded set_up_host rxe rxe_bonded bond0 1""")
-    old, new = cm.id("bonded").serve(SERVICE), cm.id("bonded")
-    with old.on(CmEvent.ADDR_CHANGE, returns=1):
-        new.serve(SERVICE)
-    shell("ip -n bonded link set bond0 type bond active_slave second")
-    has(old.expect(CmEvent.ADDR_CHANGE), calls=[0, 0])
+        on {driver} set_up_host {driver} {driver}_bonded bond0 1""")
+    listener = cm.id(driver).serve(SERVICE)
+    for slave in "second", "first":
+        old, listener = listener, cm.id(driver)
+        with old.on(CmEvent.ADDR_CHANGE, returns=1):
+            listener.bind(SERVICE)
+            listener.listen()
+        shell(f"ip -n {driver} link set bond0 type bond active_slave {slave}")
+        has(old.expect(CmEvent.ADDR_CHANGE), calls=[0, 0])
+        # rxe carries nothing after a failover.
+        if driver == "siw":
+            client = cm.id(driver).resolve(SERVICE)
+            client.create_qp()
+            request(listener, client).id.destroy()
+            client.destroy()
+    listener.destroy()
+    cm.id(driver).serve(SERVICE)
 
 
-def loopback_obeys_the_node_type(cm):
-    client = cm.id("client")
-    client.restrict_node_type(NODE_RNIC)
-    try:
-        client.resolve_addr(IpAddress("127.0.0.1", PORT))
-    except OSError:
-        return
-    client.expect(CmEvent.ADDR_ERROR, None)
+def a_listener_destroyed_during_its_handler_waits_quietly(cm):
+    def destroy_during(handler, listener):
+        def destroy():
+            start = time.thread_time()
+            listener.destroy()
+            return time.thread_time() - start
+
+        with ThreadPoolExecutor() as pool:
+            destroying = pool.submit(destroy)
+            time.sleep(30)
+            waited = not destroying.done()
+            handler.release()
+        assert waited, "destroy returned while the handler was running"
+        assert destroying.result() < 0.01, f"it spun for {destroying.result()} s"
+
+    plain = cm.ib_id("rxe_server")
+    plain.listen(SERVICE_ID)
+    with plain.on(IbEvent.REQ_RECEIVED) as child:
+        child.hold()
+    with kernel_log() as log:
+        cm.ib_id("rxe_client").send_req(path_to_server(cm), SERVICE_ID)
+        destroy_during(plain.expect(IbEvent.REQ_RECEIVED).id, plain)
+        for address in SERVICE, IpAddress("0.0.0.0", PORT):
+            listener, client = cm.id("server").serve(address), cm.id("client").resolve(SERVICE)
+            with listener.on(CmEvent.CONNECT_REQUEST) as child:
+                child.hold()
+            server = request(listener, client).id
+            destroy_during(server, listener)
+            server.accept()
+            client.expect(CmEvent.CONNECT_RESPONSE)
+            server.destroy()
+    equal(log, [])
+
+
+def two_hosts_may_use_the_same_sidr_request_id(cm):
+    shell(f"ip -n client address add {STRANGER}/24 dev eth0")
+    listener, client = cm.insert_listen("rxe_server", SERVICE_ID), cm.ib_id("rxe_client")
+    with Wire("client") as wire:
+        client.send_sidr_req(path_to_server(cm), SERVICE_ID)
+        listener.expect(IbEvent.SIDR_REQ_RECEIVED)
+        (asked,) = wire.sent()
+        wire.send(asked)
+        listener.expect_nothing()
+        wire.send(asked, STRANGER)
+        listener.expect(IbEvent.SIDR_REQ_RECEIVED, seconds=SOON)
 
 
 def ipv6_groups_work_and_their_membership_balances(cm):
@@ -173,6 +234,61 @@ def migration_without_an_alternate_path_keeps_the_primary(cm):
     server.expect(IbEvent.DREQ_RECEIVED, seconds=SOON)
 
 
+def infiniband_request(cm):
+    """The server's id, the client's, and the ids in the client's messages."""
+    listener, client = cm.ib_id(SERVER.device), cm.ib_id(CLIENT.device)
+    listener.listen(SERVICE_ID)
+    client.send_req(path(), SERVICE_ID)
+    server = listener.expect(IbEvent.REQ_RECEIVED).id
+    return server, client, {"local_id": client.query().local_id, "remote_id": server.query().local_id}
+
+
+def a_lap_in_the_wrong_state_changes_no_address(cm):
+    server, client, ids = infiniband_request(cm)
+    nowhere, dropped = 0x77, counters("ib_cm")["dropped_wrong_state"]
+    lap = {"local_lid": nowhere, "remote_lid": SERVER.lid, "subnet_local": 1}
+    lap |= {"local_gid": CLIENT.gid_number, "remote_gid": SERVER.gid_number}
+    inject(LAP, ids | lap | {"remote_qpn": server.qp_num}, nowhere)
+    wait_for(lambda: counters("ib_cm")["dropped_wrong_state"] > dropped)
+    server.expect_nothing()
+    server.send_rep()
+    client.expect(IbEvent.REP_RECEIVED, seconds=SOON)
+    attributes = server.init_qp_attr(QpState.RTR)
+    has(attributes.ah, dlid=CLIENT.lid)
+    has(attributes.alt_ah, dlid=0)
+
+
+def the_right_ids_mean_nothing_on_another_device(cm):
+    server, _, ids = infiniband_request(cm)
+    rej = ids | {"rejected": 2, "reason": REJ_CONSUMER}
+    inject(REJ, rej, SERVER.lid, dlid=CLIENT.lid)
+    server.expect_nothing(SOON)
+    inject(REJ, rej, CLIENT.lid)
+    server.expect(IbEvent.REJ_RECEIVED, REJ_CONSUMER)
+
+
+def finds_a_port(client, address):
+    try:
+        client.resolve_addr(address)
+    except OSError as error:
+        equal(error.errno, ENODEV)
+        return False
+    return client.next_event().type is CmEvent.ADDR_RESOLVED
+
+
+def loopback_and_af_ib_obey_the_node_type(cm):
+    for space, address in WITHOUT_A_NETDEV:
+        client = cm.id(space=space)
+        client.restrict_node_type(NODE_RNIC)
+        equal([finds_a_port(each, address) for each in (cm.id(space=space), client)], [True, False])
+
+
+def loopback_and_af_ib_obey_the_namespace(cm):
+    shell("wait_for rdma system set netns exclusive 2>/dev/null; add_namespace apart")
+    for space, address in WITHOUT_A_NETDEV:
+        equal([finds_a_port(cm.id(host, space), address) for host in ("here", "apart")], [True, False])
+
+
 ktap = Ktap()
 shell("two_hosts rxe")
 set_neighbour("client", SERVICE.host, mac_of("server"))
@@ -187,10 +303,24 @@ ktap.run(
         a_neighbour_in_another_namespace_is_ignored,
         a_gateways_new_mac_is_noticed,
         a_servers_end_is_closed_when_the_clients_mac_changes,
-        a_handler_can_listen_again_during_addr_change,
-        loopback_obeys_the_node_type,
+        a_listener_destroyed_during_its_handler_waits_quietly,
         ipv6_groups_work_and_their_membership_balances,
         migration_without_an_alternate_path_keeps_the_primary,
+        two_hosts_may_use_the_same_sidr_request_id,
+    ],
+    Probe,
+)
+for driver in "rxe", "siw":
+    ktap.check(
+        f"{driver}: a handler can listen again during ADDR_CHANGE", listen_again_during_addr_change, Probe, driver
+    )
+shell("remove_hosts; ib_fabric")
+ktap.run(
+    [
+        a_lap_in_the_wrong_state_changes_no_address,
+        the_right_ids_mean_nothing_on_another_device,
+        loopback_and_af_ib_obey_the_node_type,
+        loopback_and_af_ib_obey_the_namespace,
     ],
     Probe,
 )

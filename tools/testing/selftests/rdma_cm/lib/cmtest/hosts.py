@@ -17,6 +17,8 @@ OTHER_MAC = "02:00:00:00:00:99"
 
 # On the hosts' network, but nobody answers for it.
 NOBODY = IpAddress("192.0.2.99", PORT)
+# A third host, for forged messages.
+STRANGER = "192.0.2.77"
 
 
 def pattern(length: int) -> bytes:
