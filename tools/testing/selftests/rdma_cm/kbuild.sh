@@ -8,9 +8,17 @@
 checkout=$(realpath "$LIB/../../../../..")
 kernel=$("$checkout/tools/lab/kernel" fast)
 stock=$kernel/drivers/infiniband/core
-scratch=$(mktemp -d)
-trap 'rm -rf "$scratch"' EXIT
-cp -r "$checkout"/{Kbuild,Makefile,include,rust} "$scratch"
+sources=(Kbuild Makefile include rust)
+
+# The copy is kept until a source changes, so that Kbuild need not compile the same again.
+scratch=$LAB_BUILD/kbuild
+wanted=$(echo "$kernel"; cd "$checkout"; find "${sources[@]}" -type f | sort | xargs sha256sum)
+if ! prints "$wanted" cat "$scratch/sources" 2>/dev/null; then
+	rm -rf "$scratch"
+	mkdir -p "$scratch"
+	(cd "$checkout" && cp -r "${sources[@]}" "$scratch")
+	echo "$wanted" >"$scratch/sources"
+fi
 
 builds_in_place() {
 	make -s -C "$kernel" M="$scratch" modules
@@ -19,7 +27,8 @@ builds_in_place() {
 }
 
 installs_ahead_of_the_c_modules() {
-	local root=$scratch/root release module
+	local root release module
+	root=$(mktemp -d)/root
 	release=$(<"$kernel/include/config/kernel.release")
 	cp -rs "$kernel/installed" "$root"
 	make -s -C "$scratch" KDIR="$kernel" INSTALL_MOD_PATH="$root" modules_install

@@ -48,17 +48,24 @@ make_kernel_layer() {
 	umount --recursive "$DEBIAN_ROOT"
 }
 
-# Mounts a new host, in place of any earlier one.
+# depmod reads every module, which would take an emulated guest minutes.
+keep_only_modules() {
+	local needed
+	needed=$(in_debian modprobe --all --show-depends --set-version "$RELEASE" "$@" | grep -oP '/kernel/\S+')
+	find "$DEBIAN_ROOT/usr/lib/modules/$RELEASE/kernel" -name '*.ko*' | grep -vF "$needed" | xargs rm
+}
+
+# Mounts a new host. It has no package lists, since apt would index them on every run.
 new_debian_host() {
-	local kernel_layer
-	kernel_layer=/lab/debian-$({
+	KERNEL_LAYER=/lab/debian-$({
 		dpkg-query -W
 		declare -f install_debian_kernel
 		cat /src/tools/packaging/{common.sh,prepare-kernel}
 	} | digest)
-	! mountpoint -q "$DEBIAN_ROOT" || umount --recursive "$DEBIAN_ROOT"
-	make_once "$kernel_layer" make_kernel_layer "$kernel_layer"
-	mount_debian "$LAB_BUILD/debian-host" "$kernel_layer/upper:/"
+	make_once "$KERNEL_LAYER" make_kernel_layer "$KERNEL_LAYER"
+	mount_debian "$LAB_BUILD/debian-host" "$KERNEL_LAYER/upper:/"
+	keep_only_modules 9p 9pnet_virtio overlay virtio_pci veth brd configfs rdma_ucm rdma_rxe nvme_rdma nvmet_rdma
+	rm "$DEBIAN_ROOT"/var/lib/apt/lists/*_*
 }
 
 # boot_debian COMMAND...: boots the host's kernel and initramfs, with the host as the guest's root.
@@ -66,5 +73,5 @@ boot_debian() {
 	mkdir -p "$DEBIAN_ROOT/tmp/boot"
 	cp "$DEBIAN_ROOT/usr/lib/modules/$RELEASE"/vmlinuz* "$DEBIAN_ROOT/tmp/boot/vmlinuz"
 	cp "$DEBIAN_ROOT/boot/initrd.img-$RELEASE" "$DEBIAN_ROOT/tmp/boot/initrd"
-	in_debian tools/lab/boot --kernel /tmp/boot --timeout 900 --results "$LAB_BUILD/results/packaging" "$@"
+	in_debian tools/lab/boot --kernel /tmp/boot --cpus 1 --timeout 900 --results "$LAB_BUILD/results/packaging" "$@"
 }
