@@ -64,6 +64,7 @@ modules: ## build ib_cm.ko and rdma_cm.ko here, for the kernel in KDIR, without 
 modules_install: ## install those
 clean: ## remove those
 modules modules_install clean:
+	$(if $(shell test -d $(strip $(KDIR)) && echo found),,$(error No kernel tree is at $(strip $(KDIR)): set KDIR))
 	$(MAKE) -C $(strip $(KDIR)) M=$(CURDIR) $@
 
 include $(wildcard tools/*/targets.mk)
