@@ -76,6 +76,8 @@ for host in here peer; do
 	on "$host" rdma link delete rxe0
 	add_device "$host" siw siw0 eth0
 	on "$host" delay_for_siw eth0
+	# Each packet now takes 10 ms.
+	on "$host" ip link set eth0 mtu 16000
 done
 for role in client server; do
 	check "$role: rping on siw" as "$role" rping_to

@@ -14,7 +14,11 @@ listen_in() {
 # A listener on every address, but of another namespace.
 is_not_reached_from_outside() {
 	listen_in here -a 0.0.0.0
-	rping_fails "$SERVER_IP" "$1"
+	if [[ $1 == siw ]]; then
+		rping_is_refused "$SERVER_IP"
+	else
+		rping_is_rejected "$SERVER_IP" 28
+	fi
 }
 
 shares_a_port_number() {
@@ -40,7 +44,6 @@ extends_to_a_new_device() {
 	pings_once "$SERVER_IP"
 }
 
-declare -A refusal=([rxe]='REJECTED, error 28' [siw]='Connection refused')
 for driver in rxe siw; do
 	two_hosts "$driver"
 	# A wildcard listener shows in `rdma resource` only on a siw device of its own namespace.
@@ -50,7 +53,7 @@ for driver in rxe siw; do
 		ip address add 198.51.100.1/24 dev own
 		add_device here siw siw_own own
 	fi
-	check "$driver: a listener takes no request for another namespace" is_not_reached_from_outside "${refusal[$driver]}"
+	check "$driver: a listener takes no request for another namespace" is_not_reached_from_outside "$driver"
 	wait_for has_no_ids here
 	check "$driver: two namespaces listen on one port" shares_a_port_number
 	wait_for has_no_ids here

@@ -7,6 +7,6 @@
 
 two_hosts siw
 check_connected_programs siw
-check "rping to a closed port is refused" rping_fails "$SERVER_IP" "Connection refused"
+check "rping to a closed port is refused" rping_is_refused "$SERVER_IP"
 check "no id outlives its program" wait_for has_no_ids here
 finish

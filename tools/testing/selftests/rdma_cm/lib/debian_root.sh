@@ -48,11 +48,12 @@ make_kernel_layer() {
 	umount --recursive "$DEBIAN_ROOT"
 }
 
-# depmod reads every module, which would take an emulated guest minutes.
+# depmod reads every module and DKMS searches every directory, which would take an emulated guest minutes.
 keep_only_modules() {
 	local needed
 	needed=$(in_debian modprobe --all --show-depends --set-version "$RELEASE" "$@" | grep -oP '/kernel/\S+')
 	find "$DEBIAN_ROOT/usr/lib/modules/$RELEASE/kernel" -name '*.ko*' | grep -vF "$needed" | xargs rm
+	find "$DEBIAN_ROOT/usr/lib/modules/$RELEASE/kernel" -type d -empty -delete
 }
 
 # Mounts a new host. It has no package lists, since apt would index them on every run.

@@ -35,6 +35,14 @@ rping_fails() { expect_match "$(fails on "$CLIENT" bounded rping -c -a "$1" -C 1
 # rping_is_rejected ADDRESS REASON
 rping_is_rejected() { rping_fails "$1" "RDMA_CM_EVENT_REJECTED, error $2"; }
 
+# rping_is_refused ADDRESS: when rdma_connect() itself fails, as on siw, rping says so and never ends.
+rping_is_refused() {
+	local output
+	output=$(mktemp)
+	on "$CLIENT" rping -c -a "$1" -C 1 &>"$output" &
+	wait_for grep -qx 'rdma_connect: Connection refused' "$output" || fail "rping said: $(<"$output")"
+}
+
 ucmatose_to() { run_pair 7471 ucmatose -b "$1" -c 4 -- ucmatose -s "$1" -c 4; }
 
 udaddy_to() {
