@@ -5,7 +5,7 @@
 use crate::{
     c,
     datagram::{Header, Loss},
-    device::Registration,
+    device::{Mode, Registration},
     fabric::ADAPTERS,
     interrupt::Hardware,
     port::{Gid, MAD_SIZE},
@@ -16,6 +16,7 @@ use kernel::{
     debugfs::Reader,
     new_mutex,
     prelude::*,
+    str::CString,
     sync::{Arc, Mutex},
     uaccess::UserSliceReader,
 };
@@ -79,6 +80,7 @@ impl<'a> Words<'a> {
             path_bits: 0,
             rate: 0,
             global: None,
+            ethernet: None,
         };
         let mut header = Header {
             address,
@@ -113,7 +115,8 @@ impl Control {
     pub(crate) fn new() -> impl PinInit<Self, Error> {
         pin_init::pin_init_scope(|| {
             let hardware = Hardware::new()?;
-            let plug = |adapter| Registration::new(&hardware, adapter, false).map(Some);
+            let plug =
+                |adapter| Registration::new(&hardware, adapter, Mode::InfiniBand, None).map(Some);
             let devices = [plug(0)?, plug(1)?];
             Ok(try_pin_init!(Self { devices <- new_mutex!(devices), hardware }))
         })
@@ -130,14 +133,27 @@ impl Control {
                     .map(drop)
                     .ok_or(ENODEV)
             }
-            command @ ("add" | "add_opa") => {
+            command @ ("add" | "add_opa" | "add_roce") => {
                 let adapter = words.adapter()?;
+                let (mode, netdev) = match command {
+                    "add" => (Mode::InfiniBand, None),
+                    "add_opa" => (Mode::Opa, None),
+                    _ => (
+                        Mode::Roce,
+                        Some(CString::try_from_fmt(fmt!("{}", words.word()?))?),
+                    ),
+                };
                 let mut devices = self.devices.lock();
                 let slot = devices
                     .get_mut(adapter)
                     .filter(|slot| slot.is_none())
                     .ok_or(EEXIST)?;
-                *slot = Some(Registration::new(hardware, adapter, command == "add_opa")?);
+                *slot = Some(Registration::new(
+                    hardware,
+                    adapter,
+                    mode,
+                    netdev.as_deref(),
+                )?);
                 Ok(())
             }
             "comm_est" => {

@@ -93,13 +93,14 @@ impl Fabric {
         } else {
             qp.attr.pkey_index
         };
+        let (sgid, gid_type) = port.source(&address).ok_or(c::IB_WC_LOC_QP_OP_ERR)?;
         let header = Header {
             address,
             slid: match address.dlid {
                 PERMISSIVE_LID => PERMISSIVE_LID,
                 _ => port.lid | u32::from(port.path_bits(address.path_bits.into())),
             },
-            sgid: port.gid(),
+            sgid,
             pkey: port.pkey(pkey_index).ok_or(c::IB_WC_LOC_QP_OP_ERR)?,
             qkey: if qkey & OWN_QKEY != 0 {
                 qp.attr.qkey
@@ -109,7 +110,8 @@ impl Fabric {
             src_qpn: id.qpn,
             dest_qpn,
         };
-        let link_carries_it = id.qpn == 0 || port.state == c::IB_PORT_ACTIVE;
+        let link_carries_it = (id.qpn == 0 || port.state == c::IB_PORT_ACTIVE)
+            && gid_type != c::IB_GID_TYPE_ROCE_UDP_ENCAP;
 
         // A datagram may be lost, for want of memory too.
         let Ok(payload) = request.buffers.gather() else {
@@ -161,6 +163,8 @@ impl Fabric {
                 }
                 index += 1;
             }
+        } else if let Some(link) = header.address.ethernet {
+            self.switch(link.dmac, header, payload);
         } else if qpn == 0 && dlid == PERMISSIVE_LID {
             let adapter = (from + 1) % ADAPTERS;
             self.deliver(QpId { adapter, qpn }, header, payload);
@@ -186,7 +190,7 @@ impl Fabric {
         )
     }
 
-    fn deliver(&mut self, id: QpId, header: &Header, payload: &[u8]) -> Option<()> {
+    pub(crate) fn deliver(&mut self, id: QpId, header: &Header, payload: &[u8]) -> Option<()> {
         let qp = self.qps.get(&id).filter(|qp| qp.can_receive())?;
         let port = self.port(id.adapter);
         let admits = |index: &u16| header.qkey == qp.attr.qkey && port.admits(*index, header.pkey);
@@ -212,6 +216,12 @@ impl Fabric {
             completion.dlid_path_bits = path_bits;
             if header.address.global.is_some() {
                 completion.wc_flags = c::IB_WC_GRH as i32;
+            }
+            if header.address.ethernet.is_some() {
+                completion.wc_flags |= c::IB_WC_WITH_NETWORK_HDR_TYPE as i32;
+                completion.network_hdr_type = c::RDMA_NETWORK_ROCE_V1 as u8;
+                // Only a VLAN tag could carry it.
+                completion.sl = 0;
             }
         };
         self.receive(id, GRH_SIZE + payload.len(), [&grh, payload], describe)

@@ -12,6 +12,7 @@ use crate::{
     fabric::Fabric,
     interrupt::Hardware,
     port::{Mad, Port, MAD_SIZE, PKEYS, VENDOR_ID},
+    roce::{GidEntry, Mac},
     verbs,
 };
 use core::ptr::NonNull;
@@ -21,12 +22,21 @@ pub(crate) const MAX_SGE: u32 = 32;
 pub(crate) const MAX_WR: u32 = 1 << 14;
 pub(crate) const MAX_CQE: u32 = 1 << 16;
 
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Mode {
+    InfiniBand,
+    /// InfiniBand whose address vectors have Omni-Path's 32-bit LIDs.
+    Opa,
+    /// Ethernet, with GIDs of both RoCE versions.
+    Roce,
+}
+
 /// What follows the `struct ib_device` in its allocation.
 #[derive(Clone, Copy)]
 pub(crate) struct Adapter {
     hardware: *const Hardware,
     pub(crate) index: usize,
-    opa: bool,
+    mode: Mode,
 }
 
 #[repr(C)]
@@ -68,10 +78,18 @@ pub(crate) struct Registration {
 unsafe impl Send for Registration {}
 
 impl Registration {
-    /// Registers `simINDEX`. With `opa`, its address vectors have Omni-Path's 32-bit LIDs.
-    pub(crate) fn new(hardware: &Arc<Hardware>, index: usize, opa: bool) -> Result<Self> {
+    /// Registers `simINDEX`. A RoCE port takes its addresses from `netdev`.
+    pub(crate) fn new(
+        hardware: &Arc<Hardware>,
+        index: usize,
+        mode: Mode,
+        netdev: Option<&CStr>,
+    ) -> Result<Self> {
         let name = CString::try_from_fmt(fmt!("sim{index}"))?;
-        let port = Port::new(index);
+        let port = match mode {
+            Mode::Roce => Port::ethernet(index),
+            _ => Port::new(index),
+        };
         let guid = port.guid.to_be();
         hardware.with(|fabric| *fabric.port_mut(index) = port);
         let ops = KBox::new(operations(), GFP_KERNEL)?;
@@ -85,19 +103,23 @@ impl Registration {
             (*ib.cast::<Device>()).adapter = Adapter {
                 hardware: Arc::as_ptr(hardware),
                 index,
-                opa,
+                mode,
             };
             (*ib).node_type = c::RDMA_NODE_IB_CA as u8;
             (*ib).node_guid = guid;
             (*ib).phys_port_cnt = 1;
             (*ib).num_comp_vectors = 1;
             c::ib_set_device_ops(ib, &*ops);
-            to_result(c::ib_register_device(
-                ib,
-                name.as_char_ptr(),
-                core::ptr::null_mut(),
-            ))
-            .inspect_err(|_| c::ib_dealloc_device(ib))?;
+            netdev
+                .map_or(Ok(()), |netdev| tie(ib, netdev))
+                .and_then(|()| {
+                    to_result(c::ib_register_device(
+                        ib,
+                        name.as_char_ptr(),
+                        core::ptr::null_mut(),
+                    ))
+                })
+                .inspect_err(|_| c::ib_dealloc_device(ib))?;
         }
         Ok(Self {
             device,
@@ -116,6 +138,25 @@ impl Drop for Registration {
     }
 }
 
+/// Ties the port to a netdev of the first namespace. ib_core holds that until the device goes.
+///
+/// # Safety
+///
+/// `device` must be valid, and have its port count.
+unsafe fn tie(device: *mut c::ib_device, name: &CStr) -> Result {
+    // SAFETY: `init_net` lives for ever, and the RTNL lock keeps the netdev until ib_core holds it.
+    unsafe {
+        c::rtnl_lock();
+        let netdev = NonNull::new(c::__dev_get_by_name(
+            &raw mut c::init_net,
+            name.as_char_ptr(),
+        ));
+        let status = netdev.map(|netdev| c::ib_device_set_netdev(device, netdev.as_ptr(), 1));
+        c::rtnl_unlock();
+        to_result(status.ok_or(ENODEV)?)
+    }
+}
+
 fn operations() -> c::ib_device_ops {
     c::ib_device_ops {
         owner: kernel::module::this_module::<crate::LocalModule>()
@@ -125,7 +166,10 @@ fn operations() -> c::ib_device_ops {
         get_port_immutable: Some(get_port_immutable),
         query_port: Some(query_port),
         modify_port: Some(modify_port),
+        get_link_layer: Some(get_link_layer),
         query_gid: Some(query_gid),
+        add_gid: Some(set_gid::<true>),
+        del_gid: Some(set_gid::<false>),
         query_pkey: Some(query_pkey),
         process_mad: Some(process_mad),
         ..verbs::operations()
@@ -171,13 +215,12 @@ unsafe extern "C" fn get_port_immutable(
     let (adapter, immutable) = unsafe { (Adapter::of(device), &mut *immutable) };
     *immutable = c::ib_port_immutable {
         pkey_tbl_len: PKEYS as c_int,
-        gid_tbl_len: 1,
-        core_cap_flags: c::RDMA_CORE_PORT_IBA_IB
-            | if adapter.opa {
-                c::RDMA_CORE_CAP_OPA_AH
-            } else {
-                0
-            },
+        gid_tbl_len: adapter.with_port(|port| port.attributes().gid_tbl_len),
+        core_cap_flags: match adapter.mode {
+            Mode::InfiniBand => c::RDMA_CORE_PORT_IBA_IB,
+            Mode::Opa => c::RDMA_CORE_PORT_IBA_IB | c::RDMA_CORE_CAP_OPA_AH,
+            Mode::Roce => c::RDMA_CORE_PORT_IBA_ROCE | c::RDMA_CORE_PORT_IBA_ROCE_UDP_ENCAP,
+        },
         max_mad_size: MAD_SIZE as u32,
     };
     0
@@ -206,6 +249,47 @@ unsafe extern "C" fn modify_port(
             (port.capabilities | change.set_port_cap_mask) & !change.clr_port_cap_mask;
     });
     0
+}
+
+unsafe extern "C" fn get_link_layer(device: *mut c::ib_device, _port: u32) -> c::rdma_link_layer {
+    // SAFETY: ib_core's contract.
+    match unsafe { Adapter::of(device) }.mode {
+        Mode::Roce => c::IB_LINK_LAYER_ETHERNET,
+        _ => c::IB_LINK_LAYER_INFINIBAND,
+    }
+}
+
+/// ib_core calls this only for a RoCE port.
+unsafe extern "C" fn set_gid<const ADD: bool>(
+    attr: *const c::ib_gid_attr,
+    _context: *mut *mut c_void,
+) -> c_int {
+    // SAFETY: ib_core's contract.
+    let (adapter, index, gid, kind) = unsafe {
+        (
+            Adapter::of((*attr).device),
+            (*attr).index,
+            (*attr).gid.raw,
+            (*attr).gid_type,
+        )
+    };
+    verbs::status(|| {
+        let mut mac = Mac::default();
+        if ADD {
+            // SAFETY: ib_core's contract. `mac` has room for an address, and the VLAN is optional.
+            to_result(unsafe {
+                c::rdma_read_gid_l2_fields(attr, core::ptr::null_mut(), mac.as_mut_ptr())
+            })?;
+        }
+        adapter.with_port(|port| {
+            let slot = port
+                .gids
+                .as_mut()
+                .and_then(|table| table.get_mut(usize::from(index)));
+            *slot.ok_or(EINVAL)? = ADD.then_some(GidEntry { gid, kind, mac });
+            Ok(())
+        })
+    })
 }
 
 unsafe extern "C" fn query_gid(

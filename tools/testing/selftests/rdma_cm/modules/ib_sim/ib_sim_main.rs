@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Two simulated InfiniBand adapters with one port each, cabled back to back. For tests only.
+//! Two simulated InfiniBand or RoCE adapters with one port each, back to back. For tests only.
 //!
 //! [`fabric::Fabric`] models both adapters and the cable, under one lock. [`device`] and [`verbs`]
 //! present it to ib_core, and [`control`] to tests.
@@ -16,6 +16,7 @@ mod port;
 mod qp;
 mod report;
 mod ring;
+mod roce;
 mod verbs;
 
 use control::Control;

@@ -2,7 +2,11 @@
 
 //! A port and its subnet management agent (IBA chapter 14).
 
-use crate::c;
+use crate::{
+    c,
+    qp::Address,
+    roce::{GidTable, GIDS},
+};
 use kernel::prelude::*;
 
 pub(crate) const MAD_SIZE: usize = 256;
@@ -98,6 +102,8 @@ pub(crate) struct Port {
     pub(crate) state: c::ib_port_state,
     pub(crate) capabilities: u32,
     pub(crate) pkeys: [u16; PKEYS],
+    /// Only an Ethernet port has a table.
+    pub(crate) gids: Option<GidTable>,
     /// The PortInfo that the subnet manager last set, for the fields that only it cares about.
     settings: Attribute,
     sl_to_vl: Attribute,
@@ -125,9 +131,29 @@ impl Port {
             state: c::IB_PORT_INIT,
             capabilities: c::IB_PORT_SL_MAP_SUP | c::IB_PORT_CLIENT_REG_SUP,
             pkeys,
+            gids: None,
             settings,
             sl_to_vl: [0; 64],
         }
+    }
+
+    /// An Ethernet port, which needs no subnet manager.
+    pub(crate) fn ethernet(adapter: usize) -> Self {
+        Self {
+            state: c::IB_PORT_ACTIVE,
+            capabilities: 0,
+            gids: Some([None; GIDS]),
+            ..Self::new(adapter)
+        }
+    }
+
+    /// The GID that packets to `address` come from, and its type.
+    pub(crate) fn source(&self, address: &Address) -> Option<(Gid, c::ib_gid_type)> {
+        let Some(table) = &self.gids else {
+            return Some((self.gid(), c::IB_GID_TYPE_IB));
+        };
+        let entry = (*table.get(usize::from(address.ethernet?.sgid_index))?)?;
+        Some((entry.gid, entry.kind))
     }
 
     pub(crate) fn gid(&self) -> Gid {
@@ -159,7 +185,7 @@ impl Port {
             state: self.state,
             max_mtu: c::IB_MTU_4096,
             active_mtu: NEIGHBOR_MTU.get(&self.settings) as c::ib_mtu,
-            gid_tbl_len: 1,
+            gid_tbl_len: self.gids.as_ref().map_or(1, |table| table.len() as c_int),
             port_cap_flags: self.capabilities,
             max_msg_sz: 1 << 30,
             pkey_tbl_len: PKEYS as u16,

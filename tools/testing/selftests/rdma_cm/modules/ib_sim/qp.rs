@@ -8,6 +8,7 @@ use crate::{
     memory::Buffers,
     port::{Gid, PKEYS},
     ring::Ring,
+    roce::Mac,
 };
 use kernel::prelude::*;
 
@@ -26,6 +27,13 @@ pub(crate) struct GlobalRoute {
     pub(crate) hop_limit: u8,
 }
 
+/// What a RoCE address vector has in place of LIDs.
+#[derive(Clone, Copy)]
+pub(crate) struct Ethernet {
+    pub(crate) dmac: Mac,
+    pub(crate) sgid_index: u8,
+}
+
 /// An address vector.
 #[derive(Clone, Copy)]
 pub(crate) struct Address {
@@ -34,20 +42,23 @@ pub(crate) struct Address {
     pub(crate) sl: u8,
     pub(crate) rate: u8,
     pub(crate) global: Option<GlobalRoute>,
+    pub(crate) ethernet: Option<Ethernet>,
 }
 
 impl From<&c::rdma_ah_attr> for Address {
     fn from(attr: &c::rdma_ah_attr) -> Self {
         // SAFETY: These unions hold only integers.
-        let (ib, opa, dgid) = unsafe {
+        let (ib, opa, roce, dgid) = unsafe {
             (
                 attr.__bindgen_anon_1.ib,
                 attr.__bindgen_anon_1.opa,
+                attr.__bindgen_anon_1.roce,
                 attr.grh.dgid.raw,
             )
         };
         let (dlid, path_bits) = match attr.type_ {
             c::RDMA_AH_ATTR_TYPE_OPA => (opa.dlid, opa.src_path_bits),
+            c::RDMA_AH_ATTR_TYPE_ROCE => (0, 0),
             _ => (ib.dlid.into(), ib.src_path_bits),
         };
         Self {
@@ -60,6 +71,10 @@ impl From<&c::rdma_ah_attr> for Address {
                 flow_label: attr.grh.flow_label,
                 traffic_class: attr.grh.traffic_class,
                 hop_limit: attr.grh.hop_limit,
+            }),
+            ethernet: (attr.type_ == c::RDMA_AH_ATTR_TYPE_ROCE).then_some(Ethernet {
+                dmac: roce.dmac,
+                sgid_index: attr.grh.sgid_index,
             }),
         }
     }

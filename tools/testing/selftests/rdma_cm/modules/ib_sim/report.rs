@@ -17,6 +17,14 @@ fn address(f: &mut Formatter<'_>, prefix: &str, address: Address) -> Result {
         field("traffic_class", route.traffic_class.into())?;
         field("hop_limit", route.hop_limit.into())?;
     }
+    if let Some(link) = address.ethernet {
+        let dmac = link
+            .dmac
+            .iter()
+            .fold(0, |mac, byte| mac << 8 | u128::from(*byte));
+        field("dmac", dmac)?;
+        field("sgid_index", link.sgid_index.into())?;
+    }
     Ok(())
 }
 
