@@ -45,8 +45,10 @@ stop_opensm() {
 
 opensm_is_gone() { (($(</sys/class/infiniband/sim0/ports/1/cap_mask) >> 1 & 1 ^ 1)); }
 
-# Both ports ACTIVE, and an SA that answers. It outlasts cm-use.
+# Both ports ACTIVE, and an SA that answers. It outlasts cm-use. After roce_hosts
+# there is nothing to do.
 ib_fabric() {
+	if grep -qs Ethernet /sys/class/infiniband/sim0/ports/1/link_layer; then return; fi
 	modprobe ib_umad
 	load-test-module ib_sim
 	start_opensm
@@ -86,6 +88,25 @@ ipoib_hosts() {
 }
 
 remove_ipoib_hosts() { rmmod ib_ipoib; }
+
+# As two_hosts, with sim0 and sim1 as RoCE adapters. Each eth0 has the MAC address
+# 02:00:00:00:00:0N and the index 10N, where N is 1 or 2. It outlasts cm-use.
+roce_hosts() {
+	local host number=0
+	load-test-module ib_sim
+	ip link add server index 101 address 02:00:00:00:00:01 type veth \
+		peer name client index 102 address 02:00:00:00:00:02
+	for host in server client; do
+		sim remove "$number"
+		sim add_roce "$number" "$host"
+		add_namespace "$host"
+		ip link set "$host" netns "$host" name eth0
+		number=$((number + 1))
+		on "$host" configure_netdev eth0 "$number"
+	done
+	wait_for has_gid sim0 "^fe80:[0:]*1$"
+	wait_for has_gid sim1 "^fe80:[0:]*2$"
+}
 
 remove_ib_fabric() {
 	[[ ! -d $OPENSM_DIR ]] || stop_opensm

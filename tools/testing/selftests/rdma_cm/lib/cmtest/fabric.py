@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
-"""The simulated InfiniBand fabric of ib.sh, and ib_sim's files."""
+"""The simulated fabrics of ib.sh, and ib_sim's files."""
 
+import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -26,6 +27,11 @@ class Port(NamedTuple):
     @property
     def device(self) -> str:
         return f"sim{self.adapter}"
+
+    @property
+    def mac(self) -> bytes:
+        """After roce_hosts."""
+        return bytes([2, 0, 0, 0, 0, self.adapter + 1])
 
     @property
     def gid(self) -> bytes:
@@ -58,6 +64,15 @@ def _table(name: str) -> Iterator[Fields]:
 def qp(port: Port, qpn: int) -> Fields:
     """The attributes that a QP has been given."""
     return next(row for row in _table("qps") if (row.adapter, row.qpn) == (port.adapter, qpn))
+
+
+def gid_table(port: Port) -> dict[int, tuple[bytes, str]]:
+    """The GID and the type of each entry that is in use."""
+    files, entries = f"/sys/class/infiniband/{port.device}/ports/1", {}
+    for index in os.listdir(f"{files}/gids"):
+        if any(entry := gid(lab.read(f"{files}/gids/{index}"))):
+            entries[int(index)] = entry, lab.read(f"{files}/gid_attrs/types/{index}")
+    return entries
 
 
 def path(**changes: Any) -> dict[str, Any]:
