@@ -72,10 +72,6 @@ impl Adapter {
         self.shared.diagnostics.count(counter);
     }
 
-    pub(crate) fn is_backed_up(&self) -> bool {
-        self.ports.iter().any(|port| port.agent.is_backed_up())
-    }
-
     /// An id that none of the last 2^32 - 2 calls returned.
     pub(crate) fn new_comm_id(&self) -> CommId {
         loop {

@@ -2,7 +2,7 @@
 
 //! Ids whose handlers wait to be run together.
 //!
-//! While a device's sends are backed up, an answer made now would only join them. So arrivals are
+//! While a port's sends are backed up, an answer made now would only join them. So arrivals are
 //! collected, and one wake-up serves them all.
 
 use crate::id::Id;

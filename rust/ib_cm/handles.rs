@@ -80,8 +80,14 @@ impl Handles {
     }
 
     fn expired(this: Arc<Self>) {
-        let table = this.cache.lock().table.take();
-        drop(table);
+        let Some(mut table) = this.cache.lock().table.take() else {
+            return;
+        };
+        for handle in table.iter_mut().filter_map(Option::take) {
+            // Some drivers spin on their firmware for each.
+            drop(handle);
+            kernel::task::might_sleep();
+        }
     }
 
     /// Lets go of every handle, and keeps no more.

@@ -2,7 +2,7 @@
 
 //! A listening id's queues: requests that have not been offered, and ones to offer again.
 
-use crate::{fifo::Fifo, id::Id, report::Count};
+use crate::{fifo::Fifo, id::Id, port::Port, report::Count};
 use kernel::{
     new_spinlock_irq,
     prelude::*,
@@ -99,11 +99,11 @@ impl Listener {
     }
 
     /// Offers a new request now, or when its turn comes.
-    pub(crate) fn submit(&self, request: Arc<Id>) {
+    pub(crate) fn submit(&self, request: Arc<Id>, port: &Port) {
         let mut queues = self.queues.lock();
         if queues.closed || queues.offers < MAX_OFFERS {
             queues.offers += 1;
-            return request.schedule_arrival();
+            return request.schedule_arrival(port);
         }
         let queued = queues.fresh.push(request);
         drop(queues);

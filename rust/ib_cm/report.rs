@@ -13,6 +13,7 @@ use crate::{
 use core::fmt::{self, Display, Write};
 use kernel::{pr_warn_once, prelude::*, sync::Arc};
 use proto::{
+    cma::PortSpace,
     message::{Body, Req, SidrReq},
     report::{Endpoint, Failure, Name, Operation, Owner, Seconds},
     retry::{Awaited, Retry},
@@ -58,6 +59,8 @@ pub(crate) enum Cause {
     PendingLimit(u32),
     Stale,
     Unusable(RejectReason),
+    RejSent(RejectReason),
+    RejReceived(RejectReason),
     NoWayBack(Error),
     Unanswered { tries: u8, waited: Span },
     NeverAccepted { waited: Span },
@@ -67,6 +70,7 @@ pub(crate) enum Cause {
 impl Display for Cause {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let seconds = |span: Span| span.millis().saturating_add(500) / 1000;
+        let words = |reason: RejectReason| reason.text().to_str().unwrap_or_default();
         match *self {
             Self::NoListener => f.write_str("nothing listens on that port"),
             Self::OtherDevice => f.write_str("the listener is on another device"),
@@ -76,11 +80,23 @@ impl Display for Cause {
             Self::Stale => {
                 f.write_str("stale connection: the peer named a QP that is still connected")
             }
-            Self::Unusable(reason) => write!(
-                f,
-                "the request is unusable: {}",
-                reason.text().to_str().unwrap_or_default()
-            ),
+            Self::Unusable(reason) => write!(f, "the request is unusable: {}", words(reason)),
+            Self::RejSent(reason) => {
+                write!(
+                    f,
+                    "the application rejected it with reason {}: {}",
+                    reason.0,
+                    words(reason)
+                )
+            }
+            Self::RejReceived(reason) => {
+                write!(
+                    f,
+                    "the peer rejected it with reason {}: {}",
+                    reason.0,
+                    words(reason)
+                )
+            }
             Self::NoWayBack(error) if error == ETIMEDOUT => {
                 f.write_str("the neighbour did not answer on the way back")
             }
@@ -223,6 +239,21 @@ impl Id {
             Endpoint::Gid(from.0),
             Endpoint::Service(to.0, self.public.service_id().0),
         )
+    }
+
+    /// Records a REJ, unless the service is one of rdma_cm's, which keeps its own records.
+    #[cold]
+    pub(crate) fn explain_rej(&self, talk: &Talk, cause: Cause) {
+        if PortSpace::of_service(self.public.service_id().0).is_some() {
+            return;
+        }
+        let operation = match talk.exchange.is_active() {
+            true => Operation::Connect,
+            false => Operation::Accept,
+        };
+        let owner = self.public.callback().module();
+        self.adapter
+            .explain(operation, self.ends(talk), owner, cause);
     }
 
     pub(crate) fn explain_giving_up(

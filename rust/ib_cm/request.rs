@@ -197,7 +197,7 @@ fn admit(inbound: Inbound<'_>, address: AhAttr, request: &Request, listener: Arc
         inbound.mad,
         (request.service_id, local_id, remote_id),
     ) {
-        Ok(id) => listener.submit(id),
+        Ok(id) => listener.submit(id, inbound.port),
         Err(counter) => adapter.count(counter),
     }
 }

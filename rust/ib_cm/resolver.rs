@@ -145,8 +145,8 @@ fn resolve(adapter: &Arc<Adapter>, port: &Arc<Port>, question: Question) {
     let (mut answer, mut expires) = (None, Instant::default());
     let next = || port.resolver.lock().next_parked(&question);
     for done in 0_usize.. {
-        // A flood must not keep one work item running for ever: removing any device waits for it.
-        if done >= MAX_PARKED_FOR_PEER {
+        // Removing any device waits for this work item, so it serves one answer's worth at most.
+        if done >= MAX_PARKED_FOR_PEER || (done > 0 && clock::now() >= expires) {
             let tables = adapter.tables.lock();
             if !tables.closed && spawn(adapter, port, question) {
                 return;

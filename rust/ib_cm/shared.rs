@@ -16,7 +16,7 @@ use kernel::{
     },
 };
 use rdma::{
-    bindings::{WQ_PERCPU, WQ_UNBOUND},
+    bindings::{WQ_HIGHPRI, WQ_PERCPU, WQ_UNBOUND},
     diagnostics::Diagnostics,
     global::{Global, Quiesce},
     work::{Dispatcher, OwnedQueue},
@@ -30,7 +30,7 @@ pub(crate) static SHARED: Global<Shared> = Global::new();
 #[pin_data]
 pub(crate) struct Shared {
     pub(crate) handlers: Dispatcher,
-    /// Separate, so that a retry never waits behind a handler.
+    /// Its priority gives it workers of its own, so a retry never waits behind a burst of handlers.
     pub(crate) timers: OwnedQueue,
     pub(crate) resolvers: OwnedQueue,
     pub(crate) diagnostics: Arc<Diagnostics<Cause, Count>>,
@@ -45,7 +45,7 @@ impl Shared {
     pub(crate) fn new() -> Result<Arc<Self>> {
         let shared = try_pin_init!(Self {
             handlers: Dispatcher::new([c"ib_cm", c"ib_cm_burst"], 0)?,
-            timers: OwnedQueue::new(c"ib_cm_timer", WQ_PERCPU, 0)?,
+            timers: OwnedQueue::new(c"ib_cm_timer", WQ_PERCPU | WQ_HIGHPRI, 0)?,
             resolvers: OwnedQueue::new(c"ib_cm_resolve", WQ_UNBOUND, MAX_RESOLVERS)?,
             diagnostics: Diagnostics::new()?,
             adapters <- new_spinlock_irq!(RBTree::new()),

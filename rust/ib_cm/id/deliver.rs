@@ -5,6 +5,7 @@
 use super::{Id, Locked, Talk};
 use crate::{
     listener::{Lane, Listener},
+    port::Port,
     report::Count,
     request,
 };
@@ -44,13 +45,16 @@ impl Id {
             .dispatch(|queue| queue.enqueue(self.clone()).is_ok());
     }
 
-    /// The same for a new event, which waits for others while the device is behind with its sends.
-    pub(crate) fn schedule_arrival(self: &Arc<Self>) {
+    /// The same for a new event, which waits for others while its port is behind with its sends.
+    pub(crate) fn schedule_arrival(self: &Arc<Self>, port: &Port) {
+        if !port.agent.is_backed_up() {
+            return self.schedule();
+        }
         let adapter = &self.adapter;
-        if adapter.is_backed_up() {
-            adapter.batch.add(self, &adapter.shared.timers);
-        } else {
-            self.schedule();
+        adapter.batch.add(self, &adapter.shared.timers);
+        // It may have caught up on another CPU, and found the batch empty.
+        if !port.agent.is_backed_up() {
+            adapter.batch.flush();
         }
     }
 
@@ -114,7 +118,9 @@ impl Id {
         if refused.is_some() {
             inner.mailbox.push(Event::Received, mad);
             drop(inner);
-            self.adapter.count(Count::Deferred);
+            if lane == Lane::Fresh {
+                self.adapter.count(Count::Deferred);
+            }
             listener.offer_ended(lane, refused);
             return None;
         }

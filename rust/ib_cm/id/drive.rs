@@ -6,7 +6,13 @@
 //! after it is dropped, because interrupts take that lock.
 
 use super::{Id, Locked, Role, Talk};
-use crate::{fifo::Ticket, port::Port, report::Count, trace, window::Slot};
+use crate::{
+    fifo::Ticket,
+    port::Port,
+    report::{Cause, Count},
+    trace,
+    window::Slot,
+};
 use kernel::{prelude::*, sync::Arc};
 use proto::{
     effects::{Answer, Demand, Effects, Input, Occasion, Outgoing},
@@ -52,7 +58,7 @@ impl Id {
         mad: Option<ReceivedMad>,
         now: Instant,
     ) {
-        let is_orphan = inner.is_orphan();
+        let (is_orphan, is_delivering) = (inner.is_orphan(), inner.mailbox.is_delivering);
         let Some(talk) = inner.talk() else {
             return;
         };
@@ -71,11 +77,11 @@ impl Id {
                 self.adapter.tables.lock().claims.remove(claim, self);
             }
         } else if let Some(event) = effects.event {
-            let is_taken = talk.lane.is_none();
-            inner.mailbox.push(event, mad);
-            if is_taken && !inner.mailbox.is_delivering {
-                self.schedule_arrival();
+            if talk.lane.is_none() && !is_delivering {
+                // The worker needs the lock, and so will find the event.
+                self.schedule_arrival(&talk.route.port);
             }
+            inner.mailbox.push(event, mad);
         }
     }
 
@@ -92,6 +98,9 @@ impl Id {
             return;
         };
         trace::sending(&self.public, message, occasion);
+        if let Outgoing::Rej { reason, .. } = message {
+            self.explain_rej(talk, Cause::RejSent(reason));
+        }
         let port = talk.route.port.clone();
         let target = Target {
             qpn: self.public.remote_cm_qpn(),

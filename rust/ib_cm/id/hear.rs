@@ -4,15 +4,20 @@
 
 use super::{Id, Sender, Talk};
 use crate::{
-    index::Conflict, port::Group, receive::Inbound, report::Count, route::Route, tables::Claim,
+    index::Conflict,
+    port::Group,
+    receive::Inbound,
+    report::{Cause, Count},
+    route::Route,
+    tables::Claim,
     trace,
 };
 use kernel::{prelude::*, sync::Arc};
 use proto::{
     connection::State,
-    effects::Refusal,
+    effects::{Effects, Outgoing, Refusal},
     exchange::Exchange,
-    message::{Body, Lap, Rep},
+    message::{Body, Lap, Rep, Subject},
 };
 
 /// Why an id has not taken a message.
@@ -56,12 +61,18 @@ impl Id {
                 return Err(Unheard::Dropped(Count::WrongState));
             }
         };
+        if matches!(inbound.message.body, Body::Req(_)) && talk.is_late_for_handler(inbound.now) {
+            effects = Effects::repeat(Outgoing::Mra(Subject::REQ));
+        }
         if effects.duplicate {
             inbound
                 .port
                 .count(Group::Duplicates, inbound.message.body.kind());
         } else if alternate.is_some() {
             talk.alternate = alternate;
+        }
+        if let (Body::Rej(rej), Some(_)) = (&inbound.message.body, effects.event) {
+            self.explain_rej(talk, Cause::RejReceived(rej.reason));
         }
         self.commit(inner, &mut effects, Some(inbound.mad), inbound.now);
         Ok(())

@@ -81,6 +81,14 @@ impl Talk {
         self.lane
     }
 
+    /// Whether a request has spent half its sender's patience waiting for its handler to return.
+    /// An MRA any sooner would only slow a Linux peer's retries.
+    pub(super) fn is_late_for_handler(&self, now: Instant) -> bool {
+        self.lane == Some(Lane::Fresh)
+            && self.exchange.is_unanswered_request()
+            && (self.sender).is_some_and(|it| now >= self.started + it.span / 2)
+    }
+
     /// What the exchange holds of the peer's while it is live.
     pub(super) fn claims(&self) -> impl Iterator<Item = Claim> {
         let id = self

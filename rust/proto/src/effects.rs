@@ -171,7 +171,8 @@ impl Effects {
         }
     }
 
-    pub(crate) const fn repeat(message: Outgoing) -> Self {
+    /// The answer to a duplicate.
+    pub const fn repeat(message: Outgoing) -> Self {
         Self {
             send: Some((message, Occasion::Duplicate)),
             ..Self::DUPLICATE

@@ -95,6 +95,7 @@ fn states() -> Vec<(&'static str, State)> {
         ("Timewait", timewait(Ending::Disconnect)),
         ("Crossed", timewait(Ending::CrossedDreqs)),
         ("Rejected", timewait(Ending::Reject)),
+        ("Left", timewait(Ending::Left)),
     ]
 }
 
@@ -196,7 +197,7 @@ fn row(state: &str) -> (Refusal, String) {
         "DreqSent" => (wrong, format!("{DREQ_SENT}; timer: >Dreq")),
         "DreqRcvd" => (wrong, format!("{DREQ_RCVD}; Dreq: dup; timer: DreqAnswered >Drep; destroy: Idle >Drep")),
         "DreqAnswered" => (wrong, format!("{DREQ_RCVD}; Dreq: >Drep dup; timer:; destroy: Idle")),
-        "Timewait" => (wrong, format!("{TIMEWAIT}; Dreq: >Drep dup; Req Rep Rtu: dup")),
+        "Timewait" | "Left" => (wrong, format!("{TIMEWAIT}; Dreq: >Drep dup; Req Rep Rtu: dup")),
         "Crossed" => (wrong, format!("{TIMEWAIT}; Dreq: >Drep dup; Req Rep Rtu: dup; confirm: Timewait >Drep; Drep: Timewait !")),
         "Rejected" => (stranger, TIMEWAIT.into()),
         _ => panic!("{state} has no row"),

@@ -85,6 +85,10 @@ impl<T: Resolved> Resolution<T> {
         };
         let request = Arc::new(request, GFP_KERNEL)?;
         let (mut source, destination) = (address::to_c(source), address::to_c(destination));
+        // ib_core knows a request by the address of `link`, and forgets it only some time after the
+        // callback. An earlier request in the same memory would be cancelled in place of this one.
+        // SAFETY: It takes any pointer. A callback that has freed this memory has nothing left to do.
+        unsafe { bindings::rdma_addr_cancel(request.link.get()) };
         let lent = request.clone();
         // SAFETY: The addresses are copied. The reference in `lent` keeps `link` and its namespace.
         to_result(unsafe {
@@ -133,7 +137,8 @@ impl<T: Resolved> Drop for Resolution<T> {
         if self.0.ended.load(Acquire) {
             return;
         }
-        // SAFETY: It takes any pointer, and returns when the callback has run or never will.
+        // SAFETY: It takes any pointer. `start` has left no other request with this one, so it
+        // returns when the callback has run or never will.
         unsafe { bindings::rdma_addr_cancel(self.0.link.get()) };
         if !self.0.ended.load(Acquire) {
             // SAFETY: The callback will not take ib_core's reference back, so it is ours.

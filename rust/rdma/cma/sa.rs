@@ -4,12 +4,20 @@
 //!
 //! C header: `include/rdma/ib_sa.h`
 
-use crate::{bindings, device::Port, gid, mad::AhAttr, net::NetDevice};
+use crate::{
+    bindings,
+    device::Port,
+    gid,
+    global::{Global, Installed, Quiesce},
+    mad::AhAttr,
+    net::NetDevice,
+};
 use core::ptr::{self, NonNull};
 use kernel::{
     error::{from_err_ptr, to_result},
     prelude::*,
-    sync::{Arc, ArcBorrow},
+    rbtree::RBTree,
+    sync::{new_mutex, Arc, ArcBorrow, Mutex},
     types::Opaque,
 };
 use proto::Gid;
@@ -65,7 +73,7 @@ type Get<R> = unsafe extern "C" fn(
 ///
 /// # Safety
 ///
-/// `GET` must either fail, or call back exactly once.
+/// `GET` must either fail, or call back with its context and valid records.
 pub unsafe trait Record: Sized {
     /// ib_core's function that sends the query.
     const GET: Get<Self>;
@@ -93,12 +101,51 @@ pub trait Member: Send + Sync + Sized + 'static {
     fn changed(this: ArcBorrow<'_, Self>, record: Result<&GroupRecord>);
 }
 
-/// A user of the subnet administrator. Dropping it waits for its queries and memberships.
+/// The targets of unanswered queries, as raw `Arc`s, by a number that is never used again.
+///
+/// ib_core calls back a second time if a query is cancelled between its answer and the completion
+/// of its send, so the context cannot be the reference itself.
+#[derive(Default)]
+struct Waiting {
+    targets: RBTree<usize, usize>,
+    last_number: usize,
+}
+
+static WAITING: Global<Mutex<Waiting>> = Global::new();
+
+impl Quiesce for Mutex<Waiting> {
+    fn quiesce(&self) {}
+}
+
+impl Waiting {
+    fn lend<T>(&mut self, target: &Arc<T>) -> Result<usize> {
+        self.last_number = self.last_number.wrapping_add(1);
+        let address = Arc::as_ptr(target) as usize;
+        (self.targets).try_create_and_insert(self.last_number, address, GFP_KERNEL)?;
+        core::mem::forget(target.clone());
+        Ok(self.last_number)
+    }
+
+    /// # Safety
+    ///
+    /// `number` must come from `lend::<T>`.
+    unsafe fn take_back<T>(number: usize) -> Option<Arc<T>> {
+        let address = WAITING.get()?.lock().targets.remove(&number)?;
+        // SAFETY: The entry owned a reference to an `Arc<T>`.
+        Some(unsafe { Arc::from_raw(address as *const T) })
+    }
+}
+
+/// The module's one user of the subnet administrator. Dropping it waits for its queries and
+/// memberships.
 ///
 /// # Invariants
 ///
-/// The structure is registered.
-pub struct Client(Pin<KBox<Opaque<bindings::ib_sa_client>>>);
+/// `raw` is registered.
+pub struct Client {
+    raw: Pin<KBox<Opaque<bindings::ib_sa_client>>>,
+    waiting: Installed<Mutex<Waiting>>,
+}
 
 // SAFETY: The structure is a counter and a completion.
 unsafe impl Send for Client {}
@@ -106,12 +153,14 @@ unsafe impl Send for Client {}
 unsafe impl Sync for Client {}
 
 impl Client {
-    /// Registers a client.
+    /// Registers the client.
     pub fn new() -> Result<Self> {
+        let waiting = new_mutex!(Waiting::default(), "sa::WAITING");
+        let waiting = WAITING.install(Arc::pin_init(waiting, GFP_KERNEL)?)?;
         let raw = KBox::pin(Opaque::zeroed(), GFP_KERNEL)?;
         // SAFETY: It is pinned, and this initialises it.
         unsafe { bindings::ib_sa_register_client(raw.get()) };
-        Ok(Self(raw))
+        Ok(Self { raw, waiting })
     }
 
     /// Asks for the records that match the `fields` of `wanted`.
@@ -123,12 +172,12 @@ impl Client {
         fields: u64,
         timeout_ms: usize,
     ) -> Result<Query> {
-        let (lent, mut raw) = (target.clone(), ptr::null_mut());
-        // SAFETY: The client and port are valid, the record is copied, and the callback takes
-        // back the reference in `lent`.
+        let (number, mut raw) = (self.waiting.lock().lend(target)?, ptr::null_mut());
+        // SAFETY: The client and port are valid, the record is copied, and the context is what the
+        // callback expects.
         let id = unsafe {
             R::GET(
-                self.0.get(),
+                self.raw.get(),
                 port.device().as_raw(),
                 port.number(),
                 &mut wanted,
@@ -136,12 +185,12 @@ impl Client {
                 timeout_ms,
                 kernel::bindings::GFP_KERNEL,
                 Some(answer::<T, R>),
-                Arc::as_ptr(&lent).cast_mut().cast(),
+                number as *mut c_void,
                 &mut raw,
             )
         };
-        to_result(id)?;
-        core::mem::forget(lent);
+        // SAFETY: The number was lent for a `T` above.
+        to_result(id).inspect_err(|_| drop(unsafe { Waiting::take_back::<T>(number) }))?;
         Ok(Query {
             id,
             address: raw as usize,
@@ -160,7 +209,7 @@ impl Client {
         // context for as long as callbacks can come.
         let raw = from_err_ptr(unsafe {
             bindings::ib_sa_join_multicast(
-                self.0.get(),
+                self.raw.get(),
                 port.device().as_raw(),
                 port.number(),
                 &mut wanted,
@@ -180,21 +229,23 @@ impl Client {
 impl Drop for Client {
     fn drop(&mut self) {
         // SAFETY: By the invariant it is registered.
-        unsafe { bindings::ib_sa_unregister_client(self.0.get()) }
+        unsafe { bindings::ib_sa_unregister_client(self.raw.get()) }
     }
 }
 
 /// # Safety
 ///
-/// Only for ib_core to call, once, with the context of a [`Query`].
+/// Only for ib_core to call, with the context of a [`Query`].
 unsafe extern "C" fn answer<T: Answer<R>, R>(
     status: c_int,
     records: *mut R,
     count: c_uint,
     context: *mut c_void,
 ) {
-    // SAFETY: This takes back the reference that `Client::find` lent.
-    let target = unsafe { Arc::from_raw(context.cast::<T>()) };
+    // SAFETY: `Client::find` has lent this number for a `T`.
+    let Some(target) = (unsafe { Waiting::take_back::<T>(context as usize) }) else {
+        return;
+    };
     let records = to_result(status).map(|()| match records.is_null() {
         true => &[][..],
         // SAFETY: ib_core passes that many records.

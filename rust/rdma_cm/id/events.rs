@@ -8,6 +8,7 @@
 use super::{
     enter,
     multicast::News,
+    qp,
     state::{Phase, Progress, Step},
     Id, Locked, State,
 };
@@ -116,17 +117,40 @@ impl Id {
     }
 
     fn next_hop_due(&self, inner: &mut Locked<'_>) -> Option<Due> {
-        inner.next_hop.take_if(|watch| watch.has_moved())?;
-        let due = match inner.state {
+        inner.next_hop.as_ref().filter(|watch| watch.has_moved())?;
+        // Servers take UNREACHABLE to mean that the connection was never established.
+        if inner.passive && inner.state.phase() == Some(Phase::Established) {
+            return Some(Due::Disconnect);
+        }
+        inner.next_hop = None;
+        let is_over = matches!(
+            inner.state,
             State::Disconnected { .. }
-            | State::Connection(Phase::Closing | Phase::Failed | Phase::Closed) => return None,
-            // Servers take UNREACHABLE to mean that the connection was never established.
-            State::Connection(Phase::Established) if inner.passive => Due::Disconnect,
-            _ if inner.passive => return None,
-            _ => Due::Event(bindings::RDMA_CM_EVENT_UNREACHABLE, ETIMEDOUT.to_errno()),
-        };
+                | State::Connection(Phase::Closing | Phase::Failed | Phase::Closed)
+        );
+        if is_over || inner.passive {
+            return None;
+        }
         self.note_failure(inner, Cause::NeighbourMoved);
-        Some(due)
+        Some(Due::Event(
+            bindings::RDMA_CM_EVENT_UNREACHABLE,
+            ETIMEDOUT.to_errno(),
+        ))
+    }
+
+    /// svcrdma destroys the QP behind our back once its own disconnect has returned. That call ends
+    /// the watch and then takes the QP lock, so it either forestalls this one or waits for it.
+    fn disconnect_from_moved_client(&self) {
+        let slot = self.shared.lock_qp();
+        if self.shared.lock().next_hop.take().is_none() {
+            return;
+        }
+        // The peer must hear even if the QP cannot be flushed, and there is no caller to tell.
+        let _ = qp::flush(&slot);
+        drop(slot);
+        let mut inner = self.shared.lock();
+        self.note_failure(&inner, Cause::NeighbourMoved);
+        let _ = self.send_disconnect(&mut inner);
     }
 
     /// Delivers events until none is due, or the consumer has the id destroyed.
@@ -147,8 +171,7 @@ impl Id {
                     return self.attend_later();
                 }
                 Some(Due::Disconnect) => {
-                    // A failure has been recorded, and there is no caller to tell.
-                    let _ = self.disconnect();
+                    self.disconnect_from_moved_client();
                     Ok(())
                 }
             };

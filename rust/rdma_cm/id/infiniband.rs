@@ -73,7 +73,10 @@ impl Id {
         }
         inner.show_ib(&transport);
         inner.transport = Some(Transport::Ib(transport));
-        enter(&mut inner, State::Connection(Phase::Requested(now)));
+        enter(
+            &mut inner,
+            State::Connection(Phase::Requested(now, patience.retries)),
+        );
         Ok(())
     }
 
@@ -163,26 +166,17 @@ impl Id {
         }
     }
 
-    fn silence_cause(inner: &Locked<'_>, phase: Phase) -> Cause {
-        if matches!(phase, Phase::Acknowledged(_)) {
-            return Cause::NeverAccepted;
-        }
-        let waited = phase
-            .waiting_since()
-            .map_or(0, |since| (rdma::clock::now() - since).millis());
-        let retries = inner
-            .attachment()
-            .and_then(|at| at.settings())
-            .map_or(0, |settings| settings.retries());
-        match inner.passive {
-            // The client chose how often we try.
-            true => Cause::NeverConfirmed {
-                seconds: waited / 1000,
-            },
-            false => Cause::NoAnswer {
+    fn silence_cause(phase: Phase) -> Cause {
+        let waited = |since| (rdma::clock::now() - since).millis() / 1000;
+        let seconds = phase.waiting_since().map_or(0, waited);
+        match phase {
+            Phase::Acknowledged(_) => Cause::NeverAccepted,
+            Phase::Requested(_, retries) => Cause::NoAnswer {
                 tries: retries.saturating_add(1),
-                seconds: waited / 1000,
+                seconds,
             },
+            // The client chose how often we try.
+            _ => Cause::NeverConfirmed { seconds },
         }
     }
 
@@ -282,7 +276,7 @@ impl ib::Handler for Id {
                 return Ok(());
             }
             ib::Event::TimedOut => {
-                let cause = Self::silence_cause(&inner, phase);
+                let cause = Self::silence_cause(phase);
                 this.fail(inner, cause);
                 Event::failed(bindings::RDMA_CM_EVENT_UNREACHABLE, ETIMEDOUT)
             }

@@ -76,7 +76,7 @@ impl Id {
         inner.transport = Some(Transport::Iw(transport.clone()));
         enter(
             &mut inner,
-            State::Connection(Phase::Requested(rdma::clock::now())),
+            State::Connection(Phase::Requested(rdma::clock::now(), 0)),
         );
         drop(inner);
 

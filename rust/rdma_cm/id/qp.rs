@@ -10,7 +10,7 @@ use rdma::{
     bindings::{self, IB_QPS_ERR, IB_QPS_INIT, IB_QPS_RTR, IB_QPS_RTS},
     cma::{
         event::Params,
-        qp::{Attributes, Blueprint},
+        qp::{Attributes, Blueprint, QpSlot},
         sa,
     },
     trace::rdma_cma as trace,
@@ -159,10 +159,13 @@ impl Id {
 
     /// Puts our QP, if there is one, in the error state, which completes its work requests.
     pub(super) fn flush_qp(&self) -> Outcome {
-        let slot = self.shared.lock_qp();
-        slot.get().map_or(Ok(()), |qp| {
-            qp.modify(IB_QPS_ERR, |_| Ok(()))
-                .map_err(Fault::blaming(Cause::Qp))
-        })
+        flush(&self.shared.lock_qp())
     }
+}
+
+pub(super) fn flush(slot: &QpSlot<'_>) -> Outcome {
+    slot.get().map_or(Ok(()), |qp| {
+        qp.modify(IB_QPS_ERR, |_| Ok(()))
+            .map_err(Fault::blaming(Cause::Qp))
+    })
 }

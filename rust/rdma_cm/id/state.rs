@@ -76,8 +76,8 @@ pub(super) struct Wildcard {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Phase {
-    /// We have sent a request, at this time.
-    Requested(Instant),
+    /// We have sent a request, at this time, which ib_cm may repeat this often.
+    Requested(Instant, u8),
     /// The peer has the reply or the request that we sent at this time, and wants longer.
     Acknowledged(Instant),
     /// The consumer has the reply, and has yet to accept it.
@@ -99,7 +99,7 @@ impl Phase {
     /// When we sent what the peer has yet to answer.
     pub(super) fn waiting_since(self) -> Option<Instant> {
         match self {
-            Self::Requested(since) | Self::Acknowledged(since) | Self::Accepted(since) => {
+            Self::Requested(since, _) | Self::Acknowledged(since) | Self::Accepted(since) => {
                 Some(since)
             }
             _ => None,
@@ -155,7 +155,7 @@ impl State {
             Self::ServiceResolved => "service_resolved",
             Self::RouteResolved => "route_resolved",
             Self::Listening(_) => "listening",
-            Self::Connection(Phase::Requested(_)) => "connecting",
+            Self::Connection(Phase::Requested(..)) => "connecting",
             Self::Connection(Phase::Acknowledged(_)) => "acknowledged",
             Self::Connection(Phase::Responded) => "responded",
             Self::Connection(Phase::Offered) => "pending",
