@@ -125,6 +125,7 @@ def cmtime(meter: Meter, count: int) -> float:
         assert serving.wait() == 0
         return each
 
+    shell("preload cmtime /usr/lib/x86_64-linux-gnu/libibverbs/lib{rxe,siw}-*.so")
     run(1)
     return run(count)
 

@@ -1,29 +1,23 @@
 #!/usr/bin/python3
 # SPDX-License-Identifier: GPL-2.0
-# lab: cpus=1 timeout=300
-"""usage: bad_mads.py [PENDING_BOUND]
+# lab: icount timeout=300
+"""Messages that must be dropped and counted, and a flood of requests. The C modules have no such counters."""
 
-Messages that must be dropped and counted, and a flood of requests. The C modules have no such counters.
-"""
-
-import sys
 import time
 from contextlib import contextmanager
 
 from lib.cmtest import load
-from lib.cmtest.admin import counters, counting, tuned
-from lib.cmtest.hosts import PORT, pair
+from lib.cmtest.admin import counters, counting, port_directory
+from lib.cmtest.hosts import PORT, STRANGER, pair
 from lib.cmtest.ids import establish, request
-from lib.cmtest.lab import Ktap, equal, has, kernel_log, shell, wait_for
+from lib.cmtest.lab import Ktap, equal, has, kernel_log, read, shell, wait_for
 from lib.cmtest.mads import DREQ, REJ, REQ, RTU
 from lib.cmtest.probe import Probe
 from lib.cmtest.values import REJ_CONSUMER, CmEvent
 from lib.cmtest.wire import Wire, fields
 
-BOUND = int(sys.argv[1]) if sys.argv[1:] else 1024
 # As Documentation/faults.rst states.
-BYTES_A_PENDING_REQUEST = 4096
-STRANGER = "192.0.2.77"
+BOUND, MOST_BYTES = 16384, 64 << 20
 
 
 @contextmanager
@@ -86,7 +80,9 @@ def from_the_wrong_address(cm, message, event, status):
 
 def a_flood_of_requests_is_bounded(cm):
     count = 10 * BOUND
-    with Wire("client") as wire, tuned("rxe_server", max_pending_requests=BOUND):
+    with port_directory("rxe_server") as port:
+        equal(int(read(f"{port}/max_pending_requests")), BOUND)
+    with Wire("client") as wire:
         listener, req = a_good_req(cm, wire)
         listener.destroy()
         template = REQ.pack(req)
@@ -112,7 +108,7 @@ def a_flood_of_requests_is_bounded(cm):
             has(others.figures(), established=1 + count // 256)
             has(flooded.figures(), requests=BOUND)
     equal(rises["dropped_pending_limit"], count - BOUND)
-    assert peak - start < BOUND * BYTES_A_PENDING_REQUEST
+    assert peak - start < MOST_BYTES
     equal(log, [])
 
 

@@ -15,6 +15,7 @@ from lib.cmtest.lab import CLIENT_IP, SERVER_IP, Ktap, has, shell, wait_for
 # On the link that `peer` uses.
 CONTROL = "169.254.0.2", 515
 PATIENCE = 120
+KINDS = "req,mra,rej,rep,rtu,dreq,drep"
 
 
 def relay(link):
@@ -41,10 +42,10 @@ class PeerJob(load.Job):
         self.link.close()
 
 
-def traffic(kind, address, answer, count, pace_us):
+def traffic(kind, address, answer, count, pace_us=0, sleep_us=0):
     """`kind` is the class of the server's job and of the client's."""
     with (
-        kind[0]("here", count + 1, src=address, answer=answer, backlog=count) as server,
+        kind[0]("here", count + 1, src=address, answer=answer, backlog=count, sleep_us=sleep_us) as server,
         kind[1]("here", count, dst=address) as client,
     ):
         server.run("listen")
@@ -58,11 +59,18 @@ def traffic(kind, address, answer, count, pace_us):
         server.run("destroy")
 
 
+def peers_messages(group):
+    return sum(map(int, shell(f"peer cat /sys/class/infiniband/rxe0/ports/1/{group}/{{{KINDS}}}").split()))
+
+
 def sent():
-    return [load.messages("rxe0", group) for group in ("cm_tx_retries", "cm_tx_msgs")]
+    """The retries and all the messages of both guests."""
+    return [load.messages("rxe0", group) + peers_messages(group) for group in ("cm_tx_retries", "cm_tx_msgs")]
 
 
-def retries_are_rare(before):
+def with_few_retries(*arguments):
+    before = sent()
+    traffic(*arguments)
     retries, messages = (now - then for now, then in zip(sent(), before, strict=True))
     print(f"# {retries} retries in {messages} messages")
     assert retries < messages * 0.02
@@ -81,9 +89,9 @@ shell("""peer cm-use c; peer load-test-module cm_load
 subprocess.run(["peer", os.path.abspath(__file__), "relay"], check=True)
 ktap = Ktap()
 for role, kind, address in (("client", (PeerJob, load.Job), CLIENT_IP), ("server", (load.Job, PeerJob), SERVER_IP)):
-    before = sent()
-    ktap.check(f"{role}: slow accepts", traffic, kind, address, "queue", 100, 30_000)
-    ktap.check(f"{role}: mass rejects", traffic, kind, address, "reject", 2000, 0)
-    ktap.check(f"{role}: a burst of 5,000", traffic, kind, address, "accept", 5000, 0)
-    ktap.check(f"{role}: retries stay under 2% of messages", retries_are_rare, before)
+    ktap.check(f"{role}: slow accepts", with_few_retries, kind, address, "queue", 100, 30_000)
+    ktap.check(f"{role}: accepts slower than the early retry", traffic, kind, address, "queue", 2, 2_000_000)
+    ktap.check(f"{role}: slow rejects", with_few_retries, kind, address, "reject", 100, 0, 20_000)
+    ktap.check(f"{role}: mass rejects", with_few_retries, kind, address, "reject", 2000)
+    ktap.check(f"{role}: a burst of 5,000", with_few_retries, kind, address, "accept", 5000)
 ktap.finish()

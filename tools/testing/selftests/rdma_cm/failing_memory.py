@@ -1,11 +1,9 @@
 #!/usr/bin/python3
 # SPDX-License-Identifier: GPL-2.0
-# lab: kernel=debug icount timeout=900
+# lab: kernel=debug icount cpus=4 timeout=900
 """Fails each allocation of each module in turn. Every step must end in an error or an event.
 
 usage: failing_memory.py [SCENARIO...]
-
-The scenario add_a_device takes many minutes, and runs only when it is named.
 
 The guest looks for leaked memory when it shuts down. A leaked reference hangs the removal of the
 devices.
@@ -17,6 +15,7 @@ import sys
 from contextlib import suppress
 from errno import EBUSY, ENODEV
 
+from lib.cmtest.admin import MODULES
 from lib.cmtest.fabric import CLIENT, control
 from lib.cmtest.hosts import GROUP, PORT, SERVICE, connection
 from lib.cmtest.lab import CLIENT_IP, Ktap, equal, fails, igmp_users, kernel_log, read, shell, write
@@ -35,6 +34,7 @@ class Failslab:
     def __init__(self):
         for name, value in ("verbose", 0), ("ignore-gfp-wait", 0), ("times", 0), ("probability", 100):
             self.set(name, value)
+        self.set("stacktrace-depth", 32)
         # kmemleak makes an allocation of its own for each, and shrugs off a failure.
         symbols = read(f"{os.environ['LAB_KERNEL_BUILD']}/System.map")
         middle = symbols.index(" t __alloc_object\n")
@@ -50,12 +50,11 @@ class Failslab:
     def set(self, name, value):
         write(f"/sys/kernel/debug/failslab/{name}", value)
 
-    def aim(self, module, depth):
+    def aim(self, module):
         start, end = (read(f"/sys/module/{module}/sections/{name}") for name in (".text", ".exit.text"))
         assert start < end
         self.set("require-start", start)
         self.set("require-end", end)
-        self.set("stacktrace-depth", depth)
 
     def is_pending(self):
         return read("/sys/kernel/debug/failslab/times") != "0"
@@ -72,14 +71,14 @@ class Failslab:
 
     def use_up(self):
         """Allocates until the pending failure happens, so that the count is known again."""
-        self.aim("rdma_cm", 32)
+        self.aim("rdma_cm")
         with Probe() as cm, self:
             while self.is_pending():
                 with suppress(OSError):
                     cm.id()
 
-    def each(self, module, scenario, depth=32):
-        self.aim(module, depth)
+    def each(self, module, scenario):
+        self.aim(module)
         try:
             for self.next in itertools.count(1):
                 with Probe() as cm:
@@ -125,8 +124,6 @@ def wildcard_listener(cm, space=PortSpace.TCP):
 
 def handshake(cm, client, real_qps=False, datagram=False):
     """Runs until each end knows how it went, and says whether it went well."""
-    if real_qps:
-        insist(client.create_qp)
     insist(client.connect)
     waiting, established = {client}, False
     while waiting:
@@ -151,10 +148,10 @@ def handshake(cm, client, real_qps=False, datagram=False):
     return established
 
 
-def connect_and_accept(cm, failure, real_qps=False):
+def connect_and_accept(cm, failure):
     with failure:
         wildcard_listener(cm)
-        established = handshake(cm, routed_client(cm), real_qps)
+        established = handshake(cm, routed_client(cm))
     assert established or failure.fired
 
 
@@ -163,7 +160,21 @@ def accept_with_qps(cm, failure):
     client = routed_client(cm)
     client.create_qp()
     with failure:
-        established = handshake(cm, client)
+        established = handshake(cm, client, real_qps=True)
+    assert established or failure.fired
+
+
+def iwarp(cm, failure):
+    with failure:
+        listener = insist(cm.id, "server")
+        insist(listener.bind, SERVICE)
+        insist(listener.listen, 1)
+        client = routed_client(cm)
+        insist(client.create_qp)
+        established = handshake(cm, client, real_qps=True)
+        if established:
+            insist(client.disconnect)
+            client.expect(CmEvent.DISCONNECTED, None, GIVE_UP)
     assert established or failure.fired
 
 
@@ -221,9 +232,9 @@ def add_a_device(cm, failure):
             rival.listen(listener.service_id(ANY))
 
 
-def try_each(scenario, depth=32):
-    failures = sum(failslab.each(module, scenario, depth) for module in ("ib_cm", "rdma_cm"))
-    assert failures, "no allocation was made to fail"
+def try_each(scenario, modules):
+    for module in modules:
+        assert failslab.each(module, scenario), f"no allocation of {module}'s was made to fail"
 
 
 def nothing_is_left():
@@ -231,16 +242,24 @@ def nothing_is_left():
     shell("[[ ! -d /sys/module/ib_sim ]] || rmmod ib_sim; remove_hosts")
 
 
-ktap = Ktap()
-shell("two_hosts rxe")
-failslab = Failslab()
-for scenario in connect_and_accept, accept_with_qps, sidr, disconnect, destroy, join:
-    if scenario.__name__ in sys.argv[1:] or not sys.argv[1:]:
-        ktap.check(scenario.__name__.replace("_", " "), try_each, scenario)
-# Deeper down, sysfs makes a hundred allocations that all fail the same call.
-if "add_a_device" in sys.argv[1:]:
+# Each group's set-up, the modules that take part, and its scenarios.
+GROUPS = (
+    ("two_hosts rxe", MODULES, [connect_and_accept, accept_with_qps, sidr, disconnect, destroy, join]),
+    ("two_hosts siw", ["rdma_cm"], [iwarp]),
     # The simulated adapter is much quicker to add than rxe.
-    shell("load-test-module ib_sim")
-    ktap.check("add a device", try_each, add_a_device, 9)
-ktap.check("nothing is left", nothing_is_left)
+    ("add_namespace server; load-test-module ib_sim", MODULES, [add_a_device]),
+)
+
+# Filling ib_core's receive rings would be most of the time that adding a device takes.
+shell("""modprobe -r rdma_ucm
+    modprobe ib_core recv_queue_size=64 send_queue_size=64
+    modprobe rdma_ucm""")
+ktap = Ktap()
+failslab = Failslab()
+for set_up, modules, scenarios in GROUPS:
+    if chosen := [each for each in scenarios if each.__name__ in sys.argv[1:] or not sys.argv[1:]]:
+        shell(set_up)
+        for scenario in chosen:
+            ktap.check(scenario.__name__.replace("_", " "), try_each, scenario, modules)
+        ktap.run([nothing_is_left])
 ktap.finish()

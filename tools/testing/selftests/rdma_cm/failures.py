@@ -11,7 +11,7 @@ from errno import EINVAL
 
 from lib.cmtest import fabric
 from lib.cmtest.admin import MODULES, counting, table, tuned
-from lib.cmtest.hosts import GROUP, NOBODY, PORT, SERVICE, SERVICE_ID, connection, pair, path_to_server
+from lib.cmtest.hosts import GROUP, NOBODY, PORT, SERVICE, SERVICE_ID, connection, member, pair, path_to_server
 from lib.cmtest.ids import request
 from lib.cmtest.lab import CLIENT_IP, SERVER_IP, Ktap, equal, fails, has, kernel_log, read, shell, write
 from lib.cmtest.mads import PATH_RECORD
@@ -95,19 +95,19 @@ def the_application_rejects(cm):
         with counting("rdma_cm") as counted:
             request(listener, client).id.reject()
             client.expect(CmEvent.REJECTED, None)
-    has(counted, rejected_by_application=1)
+    has(counted, rejected_by_application=1, rejects_received=1)
 
 
 def the_backlog_is_full(cm):
     cm.id("server").serve(SERVICE, backlog=1)
     clients = [cm.id("client").resolve(SERVICE) for _ in range(2)]
-    with recorded("backlog full", **AT_SERVER, owner=ME), counting("rdma_cm") as counted:
+    with recorded("backlog full", **AT_SERVER, owner=ME), counting("rdma_cm") as counted, counting("ib_cm") as deferred:
         for client in clients:
             client.connect()
         time.sleep(10)
     # However often the request is offered again, it is one failure.
     records = sum(row.cause == "backlog full" for row in table("rdma_cm", "failures"))
-    equal((records, counted["dropped_backlog_full"] > 0), (1, True))
+    equal((records, deferred["deferred"], counted["dropped_backlog_full"] > 0), (1, 1, True))
 
 
 def the_pending_bound_is_full(cm):
@@ -122,7 +122,9 @@ def stale_connection(cm):
     _, old = connection(cm)
     _, client = pair(cm)
     with recorded("stale connection", **AT_SERVER, owner=ME), recorded("stale connection", **AT_CLIENT, owner=ME):
-        is_rejected(client, qp_num=old.qp_num)
+        with counting("ib_cm") as counted:
+            is_rejected(client, qp_num=old.qp_num)
+    has(counted, rejected_stale=1)
 
 
 def no_route(cm):
@@ -154,13 +156,16 @@ def no_answer(cm):
     shell("drop_cm server req all")
     try:
         with (
-            tuned("rxe_client", cm_max_retries=2),
             recorded(words, ["rdma_cm"], **AT_CLIENT, owner=ME),
             recorded(words, ["ib_cm"], **AT_CLIENT, owner="[rdma_cm]"),
+            counting("ib_cm") as counted,
         ):
             client = cm.id("client").resolve(SERVICE)
-            client.connect()
+            # The record has the tries that were made, whatever the knob says by then.
+            with tuned("rxe_client", cm_max_retries=2):
+                client.connect()
             client.expect(CmEvent.UNREACHABLE, None)
+        has(counted, gave_up=1)
     finally:
         shell("stop_dropping_cm server")
 
@@ -199,7 +204,15 @@ def a_direct_user_of_ib_cm_is_named(cm):
     with recorded("the listener is on another device", operation="accept", **by_probe):
         client.send_req(path, SERVICE_ID)
         client.expect(IbEvent.REJ_RECEIVED, None)
-    cm.ib_id("rxe_server").listen(SERVICE_ID)
+    listener = cm.ib_id("rxe_server")
+    listener.listen(SERVICE_ID)
+    with (
+        recorded("the application rejected it with reason 28", operation="accept", **by_probe),
+        recorded("the peer rejected it with reason 28", operation="connect", **by_probe),
+    ):
+        client.send_req(path, SERVICE_ID)
+        listener.expect(IbEvent.REQ_RECEIVED).id.destroy()
+        client.expect(IbEvent.REJ_RECEIVED, None)
     with recorded("no answer after 1 tries", operation="connect", **by_probe):
         silenced = cm.ib_id("rxe_client")
         silenced.send_req(path, SERVICE_ID, max_cm_retries=0)
@@ -220,6 +233,23 @@ def the_sa_fails(cm):
     with fabric.losing(PATH_RECORD), recorded("the SA failed", operation="resolve_route", device="sim1"):
         client.resolve_route(timeout_ms=1000)
         client.expect(CmEvent.ROUTE_ERROR, None)
+
+
+def the_sa_refuses_a_join(cm):
+    joiner = member(cm)
+    with recorded("the SA failed", operation="join", device="sim1"):
+        # The SA's own range of MGIDs has no link-local scope.
+        joiner.join(IpAddress("ff12:a01b:ffff::8"))
+        joiner.expect(CmEvent.MULTICAST_ERROR, None)
+
+
+def iwarp_is_refused(cm):
+    listener, client = pair(cm)
+    client.create_qp()
+    at_client, at_server = AT_CLIENT | {"device": "siw_client"}, AT_SERVER | {"device": "siw_server"}
+    with recorded("the application rejected it", **at_server), recorded("the peer refused", **at_client):
+        request(listener, client).id.reject()
+        client.expect(CmEvent.REJECTED, None)
 
 
 def a_process_name_stays_one_field(cm):
@@ -285,6 +315,8 @@ ktap.run(
     Probe,
 )
 ktap.run([a_flood_keeps_the_newest_and_logs_nothing], Ucma)
-fabric.shell("ib_fabric")
-ktap.run([the_sa_fails], Ucma)
+shell("remove_hosts; two_hosts siw")
+ktap.run([iwarp_is_refused], Probe)
+fabric.shell("remove_hosts; ib_fabric; ipoib_hosts")
+ktap.run([the_sa_fails, the_sa_refuses_a_join], Ucma)
 ktap.finish()

@@ -1,11 +1,11 @@
 #!/usr/bin/python3
 # SPDX-License-Identifier: GPL-2.0
 # lab: icount timeout=400
-"""What a lost or repeated message costs. The C modules pass only the last group."""
+"""What a lost or repeated message costs."""
 
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 from lib.cmtest import load
 from lib.cmtest.hosts import PORT, SERVICE, connection, pair, pattern
@@ -100,7 +100,7 @@ def dreq_lost_and_the_id_destroyed(cm, disconnect_first):
         hears(server, CmEvent.DISCONNECTED)
 
 
-def duplicate_req_after_the_close(cm, qp_number_reused):
+def duplicate_req_after_the_close(cm, qp_number_reused, delay):
     listener, client = pair(cm)
     with Wire("client") as wire:
         server = establish(listener, client)
@@ -110,7 +110,7 @@ def duplicate_req_after_the_close(cm, qp_number_reused):
         server.destroy()
         hears(client, CmEvent.DISCONNECTED)
         client.destroy()
-        time.sleep(2)
+        time.sleep(delay)
         if qp_number_reused:
             successor = cm.id("client").resolve(SERVICE)
             successor.qp_num = client.qp_num
@@ -130,6 +130,27 @@ def the_client_gives_up_and_its_rej_is_lost(cm):
         server.accept()
         event = server.next_event(FOREVER)
     equal(event.type, CmEvent.REJECTED)
+
+
+def the_client_rejects_the_reply_and_its_rej_is_lost(cm):
+    listener, client = pair(cm)
+    server = request(listener, client).id
+    server.accept()
+    hears(client, CmEvent.CONNECT_RESPONSE)
+    with losing("server", "rej"), within(10):
+        client.reject()
+        hears(server, CmEvent.REJECTED, None)
+
+
+def a_handler_that_takes_100_seconds_connects(cm):
+    listener, client = pair(cm)
+    with listener.on(CmEvent.CONNECT_REQUEST) as child:
+        child.hold()
+    server = request(listener, client).id
+    event = client.poll(100)
+    server.release()
+    equal(event, None)
+    finish_handshake(server, client)
 
 
 def rtu_lost_after_an_mra(cm):
@@ -157,7 +178,7 @@ def two_hundred_connects_to_a_backlog_of_eight(_):
         listener.expect_nothing(FOREVER)
 
 
-def both_ends_disconnect_a_thousand_at_once(_):
+def both_ends_disconnect_a_thousand_at_once(lost):
     devices = "rxe_server", "rxe_client"
     with (
         load.server(1000, keep=True) as server,
@@ -167,7 +188,7 @@ def both_ends_disconnect_a_thousand_at_once(_):
         client.run("connect", 1000, window=64)
         wait_for(lambda: server.figures().connected == 1000)
         before = [load.messages(device, "cm_tx_msgs", "dreq") for device in devices]
-        with within(1):
+        with losing("server", "drep", lost) if lost else nullcontext(), within(1):
             list(pool.map(lambda job: job.run("disconnect", window=1000), (server, client)))
         sent = [load.messages(device, "cm_tx_msgs", "dreq") - n for device, n in zip(devices, before, strict=True)]
         assert sum(sent) > 1000 and min(sent) > 0, f"no DREQs crossed: {sent}"
@@ -234,18 +255,22 @@ ktap.check("REJ lost", answer_lost, Probe, PortSpace.TCP, "rej", "reject", CmEve
 ktap.check("SIDR_REP lost", answer_lost, Probe, PortSpace.UDP, "sidr_rep", "accept", CmEvent.ESTABLISHED, 0)
 ktap.check("destroy's DREQ lost", dreq_lost_and_the_id_destroyed, Probe, False)
 ktap.check("DREQ lost, then the id destroyed", dreq_lost_and_the_id_destroyed, Probe, True)
-ktap.check("a duplicate REQ after the close", duplicate_req_after_the_close, Probe, False)
-ktap.check("the same, with the QP number in use again", duplicate_req_after_the_close, Probe, True)
+ktap.check("a duplicate REQ during timewait", duplicate_req_after_the_close, Probe, False, 0)
+ktap.check("a duplicate REQ after the close", duplicate_req_after_the_close, Probe, False, 2)
+ktap.check("the same, with the QP number in use again", duplicate_req_after_the_close, Probe, True, 2)
 ktap.run(
     [
         req_lost_amid_other_traffic,
         the_client_gives_up_and_its_rej_is_lost,
+        the_client_rejects_the_reply_and_its_rej_is_lost,
+        a_handler_that_takes_100_seconds_connects,
         rtu_lost_after_an_mra,
         two_hundred_connects_to_a_backlog_of_eight,
-        both_ends_disconnect_a_thousand_at_once,
     ],
     Probe,
 )
+ktap.check("both ends disconnect 1,000 at once", both_ends_disconnect_a_thousand_at_once, 0)
+ktap.check("the same, and 10 DREPs are lost", both_ends_disconnect_a_thousand_at_once, 10)
 for what, service, thing in (
     ("a deleted GID", SERVICE, "address %s 192.0.2.2/24 dev eth0"),
     ("no route", SERVICE6, "route %s 2001:db8::/64 dev eth0"),

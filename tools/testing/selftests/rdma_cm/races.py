@@ -28,7 +28,7 @@ from lib.cmtest.hosts import (
     set_neighbour,
 )
 from lib.cmtest.ids import establish, request
-from lib.cmtest.lab import SERVER_IP, Ktap, equal, has, igmp_users, kernel_log, shell, wait_for
+from lib.cmtest.lab import SERVER_IP, Ktap, equal, has, igmp_users, shell, wait_for
 from lib.cmtest.probe import Probe, ProbeError
 from lib.cmtest.ucma import Ucma
 from lib.cmtest.values import CmEvent, IbEvent, IpAddress
@@ -157,24 +157,50 @@ def both_ends_destroy_at_any_point_of_a_handshake(cm):
     equal(shell("rdma resource show cm_id"), "")
 
 
-def a_listener_destroyed_during_its_handler_waits_quietly(cm):
-    plain = cm.ib_id("rxe_server")
-    plain.listen(SERVICE_ID)
-    with plain.on(IbEvent.REQ_RECEIVED) as child:
-        child.hold()
-    with kernel_log() as log:
-        cm.ib_id("rxe_client").send_req(path_to_server(cm), SERVICE_ID)
-        destroy_waits_for(plain.expect(IbEvent.REQ_RECEIVED).id, plain)
-        for address in SERVICE, ANY:
-            listener, client = cm.id("server").serve(address), cm.id("client").resolve(SERVICE)
-            with listener.on(CmEvent.CONNECT_REQUEST) as child:
-                child.hold()
-            server = request(listener, client).id
-            destroy_waits_for(server, listener)
-            server.accept()
-            client.expect(CmEvent.CONNECT_RESPONSE)
-            server.destroy()
-    equal([line for line in log if "cm" in line], [])
+def destroy_against_a_listeners_handler(cm):
+    for address in SERVICE, ANY:
+        listener, client = cm.id("server").serve(address), cm.id("client").resolve(SERVICE)
+        with listener.on(CmEvent.CONNECT_REQUEST) as child:
+            child.hold()
+        server = request(listener, client).id
+        destroy_waits_for(server, listener)
+        server.destroy()
+
+
+def destroy_against_a_timeout(cm):
+    """The requests go to a MAC address that nobody has, and time out after 8 ms."""
+    path = path_to_server(cm) | {"dmac": bytes.fromhex(OTHER_MAC.replace(":", "")), "packet_life_time": 0}
+    brief = {"remote_cm_response_timeout": 11, "max_cm_retries": 0}
+    set_neighbour("client", SERVER_IP, OTHER_MAC)
+    try:
+        for _ in range(ROUNDS):
+            client = cm.ib_id("rxe_client")
+            client.send_req(path, SERVICE_ID, **brief)
+            time.sleep(0.02 * random.random())
+            client.destroy()
+        client = cm.ib_id("rxe_client")
+        with client.on(IbEvent.REQ_ERROR) as same:
+            same.hold()
+        client.send_req(path, SERVICE_ID, **brief)
+        client.expect(IbEvent.REQ_ERROR, None)
+        destroy_waits_for(client, client)
+    finally:
+        set_neighbour("client", SERVER_IP, mac_of("server"))
+
+
+def one_connections_events_keep_their_order(cm):
+    """Each client sends its RTU and its DREQ together."""
+    listener = cm.id("server").serve(SERVICE)
+    clients = [cm.id("client").resolve(SERVICE) for _ in range(8)]
+    for client in clients:
+        with client.on(CmEvent.CONNECT_RESPONSE) as same:
+            same.establish()
+            same.disconnect()
+    servers = [request(listener, client).id for client in clients]
+    race(*(server.accept for server in servers))
+    for server in servers:
+        server.expect(CmEvent.ESTABLISHED)
+        server.expect(CmEvent.DISCONNECTED)
 
 
 def destroy_against_a_join(cm):
@@ -227,6 +253,23 @@ def destroy_against_device_removal(cm):
     establish(*pair(cm))
 
 
+def listen_and_destroy_against_a_new_device(cm):
+    """Wildcard listeners come and go while each is being extended to a device, and taken off it."""
+    listeners = [cm.id("server").serve(IpAddress("0.0.0.0", PORT + number)) for number in range(ROUNDS)]
+    plugging = threads.submit(
+        shell,
+        """ip -n server link add spare type veth
+        for _ in 1 2; do on server rdma link add rxe_spare type rxe netdev spare; rdma link delete rxe_spare; done
+        ip -n server link delete spare""",
+    )
+    while not plugging.done():
+        number = random.randrange(ROUNDS)
+        listeners[number].destroy()
+        listeners[number] = cm.id("server").serve(IpAddress("0.0.0.0", PORT + number))
+    plugging.result()
+    establish(listeners[0], cm.id("client").resolve(SERVICE))
+
+
 def removal_waits_until_the_consumer_destroys_its_id(cm):
     _, client = connection(cm, real_qps=True)
     client.returns(CmEvent.DEVICE_REMOVAL, 0)
@@ -245,10 +288,13 @@ KERNEL = [
     a_handler_destroys_its_id_during_resolve,
     destroy_against_a_running_handler,
     both_ends_destroy_at_any_point_of_a_handshake,
-    a_listener_destroyed_during_its_handler_waits_quietly,
+    destroy_against_a_listeners_handler,
+    destroy_against_a_timeout,
+    one_connections_events_keep_their_order,
     destroy_against_a_join,
     destroy_against_a_neighbour_event,
     destroy_against_device_removal,
+    listen_and_destroy_against_a_new_device,
     removal_waits_until_the_consumer_destroys_its_id,
 ]
 

@@ -11,6 +11,7 @@ import os
 
 from lib.cmtest.hosts import connection
 from lib.cmtest.lab import Ktap, equal, shell
+from lib.cmtest.mutation import real_connections_are_unharmed
 from lib.cmtest.ucma import Ucma
 from lib.cmtest.values import CmEvent
 
@@ -28,10 +29,14 @@ def image(path):
         return file.read()
 
 
+def load_modules():
+    for module in images:
+        call(libc.init_module, module, ctypes.c_size_t(len(module)), b"")
+
+
 def fifty_rounds_of_load_connect_and_unload():
     for _ in range(50):
-        for module in images:
-            call(libc.init_module, module, ctypes.c_size_t(len(module)), b"")
+        load_modules()
         with Ucma() as cm:
             server, client = connection(cm)
             client.disconnect()
@@ -43,6 +48,13 @@ def fifty_rounds_of_load_connect_and_unload():
         assert not os.path.exists("/sys/kernel/config/rdma_cm")
 
 
+def unloading_straight_after_mutated_mads():
+    """Records, destroyed ids that still owe a message and their timers must all go."""
+    load_modules()
+    real_connections_are_unharmed(2000, 2)
+    shell("cm-use none")
+
+
 def the_devices_have_what_they_had_before_and_can_be_removed():
     """A leaked protection domain, queue or GID entry would show here, or hold up the removal."""
     equal(shell("rdma resource show"), unused)
@@ -52,5 +64,11 @@ def the_devices_have_what_they_had_before_and_can_be_removed():
 images = [image(path) for path in shell(f"modinfo -n {' '.join(MODULES)}").split()]
 unused = shell("cm-use none; two_hosts rxe; rdma resource show")
 ktap = Ktap()
-ktap.run([fifty_rounds_of_load_connect_and_unload, the_devices_have_what_they_had_before_and_can_be_removed])
+ktap.run(
+    [
+        fifty_rounds_of_load_connect_and_unload,
+        unloading_straight_after_mutated_mads,
+        the_devices_have_what_they_had_before_and_can_be_removed,
+    ]
+)
 ktap.finish()

@@ -257,4 +257,4 @@ IN_THE_KERNEL = [
     nothing_listens,
     an_address_with_only_a_v1_gid_needs_v1,
 ]
-run_beside_c([(case, Probe) for case in IN_THE_KERNEL + ON_BOTH] + [(case, Ucma) for case in ON_BOTH])
+run_beside_c([(case, Probe) for case in IN_THE_KERNEL + ON_BOTH] + [(case, Ucma) for case in ON_BOTH], fabric="")

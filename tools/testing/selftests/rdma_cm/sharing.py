@@ -42,10 +42,18 @@ def change_neighbour(command, ip, mac="00:00:00:00:00:00"):
     ioctl(socket.AF_INET, command, struct.pack("16s16si16x16s", sockaddr(ip), link, PERMANENT_NEIGHBOUR, b"eth0"))
 
 
-def change_route(command, ip):
+def change_route(command, ip, interface=LO):
     if ":" in ip:
         route = struct.pack(
-            "16s32xIHHILIi", socket.inet_pton(socket.AF_INET6, ip), UNREACHABLE, 128, 0, 1, 0, REJECTING_HOST_ROUTE, LO
+            "16s32xIHHILIi",
+            socket.inet_pton(socket.AF_INET6, ip),
+            UNREACHABLE,
+            128,
+            0,
+            1,
+            0,
+            REJECTING_HOST_ROUTE,
+            interface,
         )
         ioctl(socket.AF_INET6, command, route)
     else:
@@ -78,6 +86,17 @@ def a_new_route_counts_at_once(cm):
             with fails(EHOSTUNREACH):
                 later.resolve_addr(IpAddress(ip, PORT))
         change_route(SIOCDELRT, ip)
+
+
+def a_deleted_ipv6_route_counts_at_once(cm):
+    shell(
+        f"ip -n client route add unreachable {SERVER_IP6} metric 2; ip -n client route add {SERVER_IP6} dev eth0 metric 1"
+    )
+    with just_after_resolving(cm, IpAddress(SERVER_IP6, PORT)) as later:
+        change_route(SIOCDELRT, SERVER_IP6, interface=0)
+        with fails(EHOSTUNREACH):
+            later.resolve_addr(IpAddress(SERVER_IP6, PORT))
+    shell(f"ip -n client route delete {SERVER_IP6} metric 2")
 
 
 def a_neighbours_new_mac_counts_at_once(cm):
@@ -145,6 +164,7 @@ ktap.run(
     [
         each_id_keeps_its_own_port,
         a_new_route_counts_at_once,
+        a_deleted_ipv6_route_counts_at_once,
         a_neighbours_new_mac_counts_at_once,
         a_deleted_neighbour_is_looked_for_again,
         each_connection_keeps_its_own_type_of_service,

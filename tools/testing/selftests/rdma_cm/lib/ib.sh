@@ -45,10 +45,8 @@ stop_opensm() {
 
 opensm_is_gone() { (($(</sys/class/infiniband/sim0/ports/1/cap_mask) >> 1 & 1 ^ 1)); }
 
-# Both ports ACTIVE, and an SA that answers. It outlasts cm-use. After roce_hosts
-# there is nothing to do.
+# Both ports ACTIVE, and an SA that answers. It outlasts cm-use.
 ib_fabric() {
-	if grep -qs Ethernet /sys/class/infiniband/sim0/ports/1/link_layer; then return; fi
 	modprobe ib_umad
 	load-test-module ib_sim
 	start_opensm

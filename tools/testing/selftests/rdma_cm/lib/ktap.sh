@@ -60,12 +60,14 @@ wait_for() {
 	done
 }
 
-# preload PROGRAM...: reads programs and their libraries into memory. Instruction-counted
-# time leaps ahead whenever the guest waits for a file from the host.
+# preload PROGRAM_OR_LIBRARY...: has the overlay copy each, with its libraries and their links.
+# Instruction-counted time leaps ahead whenever the guest waits for the host, even to open a file.
 preload() {
-	local program
-	for program; do
-		program=$(type -P "$program")
-		{ echo "$program"; ldd "$program" | grep -o '/[^ ]*' || true; } | xargs cat >/dev/null
+	local file files
+	for file; do
+		[[ $file == /* ]] || file=$(type -P "$file")
+		mapfile -t files < <(ldd "$file" | grep -o '/[^ ]*')
+		touch -c "$file" "${files[@]}"
+		touch -ch "$file" "${files[@]}"
 	done
 }

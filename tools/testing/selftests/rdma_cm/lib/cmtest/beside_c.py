@@ -32,8 +32,8 @@ def _flatten(fields: Mapping[str, Any], prefix: str) -> dict[str, Any]:
     return flat
 
 
-def run_beside_c(cases: Sequence[tuple[Case, type[Session]]], set_up: str = "") -> NoReturn:
-    """`set_up` is shell code to run after each change of modules."""
+def run_beside_c(cases: Sequence[tuple[Case, type[Session]]], set_up: str = "", fabric: str = "ib_fabric") -> NoReturn:
+    """`fabric` is shell code to run once, and `set_up` after each change of modules."""
     ktap = Ktap()
     on_c: dict[str, dict[str, Any]] = {}
 
@@ -52,7 +52,7 @@ def run_beside_c(cases: Sequence[tuple[Case, type[Session]]], set_up: str = "") 
         ]
         assert not differences, "\n".join(differences)
 
-    shell("ib_fabric")
+    shell(fabric)
     booted = f"{os.environ['LAB_IB_CM']} {os.environ['LAB_RDMA_CM']}"
     for modules, label, run in ("c", "on C", first), (booted, "as on C", second):
         shell(f"cm-use {modules}\n{set_up}")
