@@ -4,6 +4,7 @@
 #include <linux/workqueue.h>
 #include <net/ip6_route.h>
 #include <net/route.h>
+#include <net/sch_generic.h>
 #include <rdma/ib_mad.h>
 #include <rdma/ib_verbs.h>
 
@@ -54,6 +55,21 @@ HELPER(bool, irqs_disabled, void)
 HELPER(struct net *, dev_net_rcu, const struct net_device *dev)
 {
 	return dev_net_rcu(dev);
+}
+
+HELPER(struct net_device *, dst_dev_rcu, const struct dst_entry *dst)
+{
+	return dst_dev_rcu(dst);
+}
+
+HELPER(bool, netif_carrier_ok, const struct net_device *dev)
+{
+	return netif_carrier_ok(dev);
+}
+
+HELPER(bool, qdisc_tx_is_noop, const struct net_device *dev)
+{
+	return qdisc_tx_is_noop(dev);
 }
 
 HELPER(int, rt_genid_ipv4, const struct net *net)

@@ -60,9 +60,7 @@ pub enum Event<'a> {
     Rejected(u32, &'a [u8]),
     /// An RTU, or the QP's first packet.
     Established,
-    /// A DREQ.
-    DisconnectAsked,
-    /// A DREP, or `ETIMEDOUT` for want of one.
+    /// A DREQ or a DREP, or `ETIMEDOUT` for want of one.
     Disconnected(Result),
     /// The QP may be used again.
     TimewaitOver,
@@ -472,8 +470,9 @@ unsafe extern "C" fn on_event<T: Handler>(
                 data(bindings::IB_CM_REJ_PRIVATE_DATA_SIZE),
             ),
             bindings::IB_CM_RTU_RECEIVED | bindings::IB_CM_USER_ESTABLISHED => Event::Established,
-            bindings::IB_CM_DREQ_RECEIVED => Event::DisconnectAsked,
-            bindings::IB_CM_DREP_RECEIVED => Event::Disconnected(Ok(())),
+            bindings::IB_CM_DREQ_RECEIVED | bindings::IB_CM_DREP_RECEIVED => {
+                Event::Disconnected(Ok(()))
+            }
             bindings::IB_CM_DREQ_ERROR => Event::Disconnected(Err(ETIMEDOUT)),
             bindings::IB_CM_TIMEWAIT_EXIT => Event::TimewaitOver,
             bindings::IB_CM_SIDR_REP_RECEIVED => {

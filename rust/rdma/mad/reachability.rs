@@ -2,8 +2,9 @@
 
 //! Whether a RoCE packet can leave.
 //!
-//! One send that soft-RoCE cannot route moves its QP to the error state. Nothing brings the general
-//! services QP back from there, so the port would never connect again.
+//! One send that soft-RoCE cannot route, or that meets a link that is down, moves its QP to the
+//! error state. Nothing brings the general services QP back from there, so the port would never
+//! connect again.
 
 use super::AhAttr;
 use crate::{bindings, GidAttr};
@@ -67,7 +68,8 @@ impl GidAttr {
         // SAFETY: As above.
         let generation = unsafe { bindings::rt_genid_ipv4(net) } as u16;
         let route = (u64::from(to) << 32) | (u64::from(self.index()) << 16) | u64::from(generation);
-        if last.0.load(Relaxed) == route {
+        // SAFETY: As above.
+        if last.0.load(Relaxed) == route && unsafe { can_transmit(netdev) } {
             return true;
         }
         // SAFETY: As above, and an `rtable` begins with its `dst_entry`.
@@ -84,15 +86,26 @@ pub(super) struct LastRoute(pub(super) Atomic<u64>);
 
 /// # Safety
 ///
-/// `route` must be null, an error pointer, or a reference that the caller gives up.
+/// `netdev` must be valid.
+unsafe fn can_transmit(netdev: *mut bindings::net_device) -> bool {
+    // SAFETY: The caller vouches for it. Its queues start some time after its carrier comes.
+    unsafe { bindings::netif_carrier_ok(netdev) && !bindings::qdisc_tx_is_noop(netdev) }
+}
+
+/// # Safety
+///
+/// `route` must be null, an error pointer, or a reference that the caller gives up. The RCU read
+/// lock must be held.
 unsafe fn is_usable(route: *mut bindings::dst_entry) -> bool {
     if from_err_ptr(route).is_err() || route.is_null() {
         return false;
     }
-    // SAFETY: The caller vouches for it.
+    // SAFETY: The caller vouches for it, and the read lock keeps its netdev.
     unsafe {
-        let error = (*route).error;
+        let netdev = bindings::dst_dev_rcu(route);
+        let is_local = (*netdev).flags & bindings::IFF_LOOPBACK != 0;
+        let usable = (*route).error == 0 && (is_local || can_transmit(netdev));
         bindings::dst_release(route);
-        error == 0
+        usable
     }
 }

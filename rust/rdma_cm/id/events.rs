@@ -108,7 +108,7 @@ impl Id {
             _ => {}
         }
         if core::mem::take(&mut inner.pending.address_changed)
-            && !matches!(inner.state, State::Disconnected { .. })
+            && !matches!(inner.state, State::Disconnected)
         {
             return Some(Due::AddressChange);
         }
@@ -125,8 +125,7 @@ impl Id {
         inner.next_hop = None;
         let is_over = matches!(
             inner.state,
-            State::Disconnected { .. }
-                | State::Connection(Phase::Closing | Phase::Failed | Phase::Closed)
+            State::Disconnected | State::Connection(Phase::Closing | Phase::Failed | Phase::Closed)
         );
         if is_over || inner.passive {
             return None;

@@ -138,12 +138,7 @@ impl Id {
             return Ok(());
         };
         trace::disconnect(self.shared.traced());
-        let sent = match inner.state {
-            State::Disconnected { owes_drep: false } => return Ok(()),
-            State::Disconnected { owes_drep: true } => Err(EINVAL),
-            _ => transport.send_dreq(),
-        };
-        match sent {
+        match transport.send_dreq() {
             Ok(()) => {
                 trace::sent_dreq(self.shared.traced());
                 inner.state.advance(Phase::Closing);
@@ -263,7 +258,7 @@ impl ib::Handler for Id {
         let handler = this.shared.lock_handler(Nesting::Outermost);
         let mut inner = this.shared.lock();
         let phase = match (&inner.state, &event) {
-            (State::Disconnected { .. }, ib::Event::TimewaitOver) => Phase::Closed,
+            (State::Disconnected, ib::Event::TimewaitOver) => Phase::Closed,
             (_, ib::Event::TimewaitOver) => return Ok(()),
             (State::Connection(phase), _) => *phase,
             _ => return Ok(()),
@@ -295,13 +290,8 @@ impl ib::Handler for Id {
                 drop(inner);
                 Event::new(bindings::RDMA_CM_EVENT_ESTABLISHED, 0)
             }
-            ib::Event::DisconnectAsked => {
-                enter(&mut inner, State::Disconnected { owes_drep: true });
-                drop(inner);
-                Event::new(bindings::RDMA_CM_EVENT_DISCONNECTED, 0)
-            }
             ib::Event::Disconnected(result) => {
-                enter(&mut inner, State::Disconnected { owes_drep: false });
+                enter(&mut inner, State::Disconnected);
                 drop(inner);
                 Event::new(
                     bindings::RDMA_CM_EVENT_DISCONNECTED,

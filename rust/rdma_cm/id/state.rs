@@ -30,9 +30,7 @@ pub(super) enum State {
     /// A connection or a SIDR exchange.
     Connection(Phase),
     /// Only the end of timewait is left to report.
-    Disconnected {
-        owes_drep: bool,
-    },
+    Disconnected,
     /// The device is waiting for the id to be destroyed.
     Removed,
     Destroyed,
@@ -137,7 +135,7 @@ impl State {
             Self::RouteResolved => RDMA_CM_ROUTE_RESOLVED,
             Self::Listening(_) => RDMA_CM_LISTEN,
             Self::Connection(_) => RDMA_CM_CONNECT,
-            Self::Disconnected { .. } => RDMA_CM_DISCONNECT,
+            Self::Disconnected => RDMA_CM_DISCONNECT,
             Self::Removed => RDMA_CM_DEVICE_REMOVAL,
             Self::Destroyed => RDMA_CM_DESTROYING,
         }
@@ -164,7 +162,7 @@ impl State {
             Self::Connection(Phase::Closing) => "disconnecting",
             Self::Connection(Phase::Failed) => "failed",
             Self::Connection(Phase::Closed) => "closed",
-            Self::Disconnected { .. } => "disconnected",
+            Self::Disconnected => "disconnected",
             Self::Removed => "device_removed",
             Self::Destroyed => "destroying",
         }

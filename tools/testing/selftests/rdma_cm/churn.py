@@ -67,10 +67,14 @@ def replace_the_addresses(host):
     batch(host, "ip", "address flush dev eth0")
     time.sleep(0.3)
     batch(host, "ip", *add_addresses(host))
-    # rxe stops its QP1 for good if it has a message queued as the address goes.
-    if "state ERR" in subprocess.check_output(f"rdma resource show qp link rxe_{host}/1".split(), text=True):
-        print("# rxe has stopped")
-        replace_the_device(host)
+
+
+def revive_rxe():
+    """rxe stops its QP1 for good if it has a message queued as its address or its carrier goes."""
+    for host in ADDRESSES:
+        if "state ERR" in subprocess.check_output(f"rdma resource show qp link rxe_{host}/1".split(), text=True):
+            print("# rxe has stopped")
+            replace_the_device(host)
 
 
 def replace_the_namespace(host):
@@ -139,6 +143,8 @@ def churn():
                 time.sleep(rng.uniform(0, 2))
                 upheaval = UPHEAVALS[upheavals % len(UPHEAVALS)]
                 upheaval(rng.choice([*ADDRESSES]))
+                if upheaval in (replace_the_addresses, replace_the_namespace):
+                    revive_rxe()
                 upheavals += 1
                 print(f"# {time.monotonic() - start:.0f} s, {totals['calls']} calls: {upheaval.__name__}", flush=True)
                 the_hosts_talk()

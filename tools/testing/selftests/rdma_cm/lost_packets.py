@@ -198,14 +198,14 @@ def both_ends_disconnect_a_thousand_at_once(lost):
 
 
 def the_port_survives(cm, service, take_away, give_back):
-    """A send that rxe cannot route stops its QP1, and with it every later connection."""
+    """A send that rxe cannot hand to a link stops its QP1, and with it every later connection."""
     listener = cm.id("server").serve(service)
     client = cm.id("client").resolve(service)
     establish(listener, client)
     try:
-        shell(f"ip -n client {take_away}; sleep 1")
+        shell(f"ip -n {take_away}; sleep 1")
         client.disconnect()
-        shell(f"sleep 1; ip -n client {give_back}; sleep 2")
+        shell(f"sleep 1; ip -n {give_back}; sleep 2")
         establish(listener, cm.id("client").resolve(service))
     except AssertionError:
         shell("remove_hosts; two_hosts rxe")
@@ -271,10 +271,13 @@ ktap.run(
 )
 ktap.check("both ends disconnect 1,000 at once", both_ends_disconnect_a_thousand_at_once, 0)
 ktap.check("the same, and 10 DREPs are lost", both_ends_disconnect_a_thousand_at_once, 10)
-for what, service, thing in (
-    ("a deleted GID", SERVICE, "address %s 192.0.2.2/24 dev eth0"),
-    ("no route", SERVICE6, "route %s 2001:db8::/64 dev eth0"),
+for what, service, change, verbs in (
+    ("a deleted GID", SERVICE, "client address %s 192.0.2.2/24 dev eth0", ("del", "add")),
+    ("no route", SERVICE6, "client route %s 2001:db8::/64 dev eth0", ("del", "add")),
+    ("no carrier", SERVICE, "server link set eth0 %s", ("down", "up")),
 ):
-    ktap.check(f"the port survives a send with {what}", the_port_survives, Probe, service, thing % "del", thing % "add")
+    ktap.check(
+        f"the port survives a send with {what}", the_port_survives, Probe, service, *(change % verb for verb in verbs)
+    )
 ktap.run([a_silent_peer_is_unreachable, an_accept_after_100_seconds_connects, a_rebooted_peer_can_reconnect], Probe)
 ktap.finish()
