@@ -12,8 +12,9 @@ devices.
 import itertools
 import os
 import sys
-from contextlib import suppress
-from errno import EBUSY, ENODEV
+import time
+from contextlib import contextmanager, suppress
+from errno import EADDRNOTAVAIL, EBUSY, ENODEV
 
 from lib.cmtest.admin import MODULES
 from lib.cmtest.fabric import CLIENT, control
@@ -26,6 +27,9 @@ from lib.cmtest.values import CmEvent, IbAddress, IpAddress, PortSpace
 GIVE_UP = 100
 REFUSALS = CmEvent.REJECTED, CmEvent.UNREACHABLE, CmEvent.CONNECT_ERROR
 ANY = IpAddress("0.0.0.0", PORT)
+# How many calls below a module an allocation may be. Far down, a driver's vmalloc logs its failure,
+# and sysfs makes a hundred allocations that all fail the same call.
+DEEP, SHALLOW = 32, 9
 
 
 class Failslab:
@@ -34,7 +38,6 @@ class Failslab:
     def __init__(self):
         for name, value in ("verbose", 0), ("ignore-gfp-wait", 0), ("times", 0), ("probability", 100):
             self.set(name, value)
-        self.set("stacktrace-depth", 32)
         # kmemleak makes an allocation of its own for each, and shrugs off a failure.
         symbols = read(f"{os.environ['LAB_KERNEL_BUILD']}/System.map")
         middle = symbols.index(" t __alloc_object\n")
@@ -50,11 +53,12 @@ class Failslab:
     def set(self, name, value):
         write(f"/sys/kernel/debug/failslab/{name}", value)
 
-    def aim(self, module):
+    def aim(self, module, depth=DEEP):
         start, end = (read(f"/sys/module/{module}/sections/{name}") for name in (".text", ".exit.text"))
         assert start < end
         self.set("require-start", start)
         self.set("require-end", end)
+        self.set("stacktrace-depth", depth)
 
     def is_pending(self):
         return read("/sys/kernel/debug/failslab/times") != "0"
@@ -69,6 +73,12 @@ class Failslab:
         if self.fired:
             self.count += self.next
 
+    @contextmanager
+    def paused(self):
+        self.set("probability", 0)
+        yield
+        self.set("probability", 100)
+
     def use_up(self):
         """Allocates until the pending failure happens, so that the count is known again."""
         self.aim("rdma_cm")
@@ -77,8 +87,8 @@ class Failslab:
                 with suppress(OSError):
                     cm.id()
 
-    def each(self, module, scenario):
-        self.aim(module)
+    def each(self, module, scenario, depth):
+        self.aim(module, depth)
         try:
             for self.next in itertools.count(1):
                 with Probe() as cm:
@@ -122,17 +132,22 @@ def wildcard_listener(cm, space=PortSpace.TCP):
     return listener
 
 
-def handshake(cm, client, real_qps=False, datagram=False):
+def handshake(cm, client, create_qp=None, datagram=False):
     """Runs until each end knows how it went, and says whether it went well."""
-    insist(client.connect)
+    try:
+        insist(client.connect)
+    except OSError as error:
+        # On iWARP, TCP remembers the ports of the first try.
+        equal(error.errno, EADDRNOTAVAIL)
+        return False
     waiting, established = {client}, False
     while waiting:
         event = cm.poll(GIVE_UP)
         assert event, f"{waiting} never heard"
         end = event.id
         if event.type is CmEvent.CONNECT_REQUEST:
-            if real_qps:
-                insist(end.create_qp)
+            if create_qp:
+                create_qp(end)
             # A failed accept rejects.
             with suppress(OSError):
                 end.accept()
@@ -160,18 +175,23 @@ def accept_with_qps(cm, failure):
     client = routed_client(cm)
     client.create_qp()
     with failure:
-        established = handshake(cm, client, real_qps=True)
+        established = handshake(cm, client, lambda end: insist(end.create_qp))
     assert established or failure.fired
 
 
 def iwarp(cm, failure):
+    def create_qp(end):
+        # siw's vmalloc would log its failure.
+        with failure.paused():
+            end.create_qp()
+
     with failure:
         listener = insist(cm.id, "server")
         insist(listener.bind, SERVICE)
         insist(listener.listen, 1)
         client = routed_client(cm)
-        insist(client.create_qp)
-        established = handshake(cm, client, real_qps=True)
+        create_qp(client)
+        established = handshake(cm, client, create_qp)
         if established:
             insist(client.disconnect)
             client.expect(CmEvent.DISCONNECTED, None, GIVE_UP)
@@ -186,8 +206,15 @@ def sidr(cm, failure):
     assert established or failure.fired
 
 
+def quiet_connection(cm):
+    """Its address handles have expired, so that the next message needs memory."""
+    ends = connection(cm)
+    time.sleep(1)
+    return ends
+
+
 def disconnect(cm, failure):
-    server, client = connection(cm)
+    server, client = quiet_connection(cm)
     with failure:
         insist(client.disconnect)
         server.expect(CmEvent.DISCONNECTED, seconds=GIVE_UP)
@@ -198,7 +225,7 @@ def disconnect(cm, failure):
 
 
 def destroy(cm, failure):
-    server, client = connection(cm)
+    server, client = quiet_connection(cm)
     with failure:
         client.destroy()
         server.expect(CmEvent.DISCONNECTED, seconds=GIVE_UP)
@@ -232,9 +259,9 @@ def add_a_device(cm, failure):
             rival.listen(listener.service_id(ANY))
 
 
-def try_each(scenario, modules):
+def try_each(scenario, modules, depth):
     for module in modules:
-        assert failslab.each(module, scenario), f"no allocation of {module}'s was made to fail"
+        assert failslab.each(module, scenario, depth), f"no allocation of {module}'s was made to fail"
 
 
 def nothing_is_left():
@@ -242,13 +269,20 @@ def nothing_is_left():
     shell("[[ ! -d /sys/module/ib_sim ]] || rmmod ib_sim; remove_hosts")
 
 
-# Each group's set-up, the modules that take part, and its scenarios.
-GROUPS = (
-    ("two_hosts rxe", MODULES, [connect_and_accept, accept_with_qps, sidr, disconnect, destroy, join]),
-    ("two_hosts siw", ["rdma_cm"], [iwarp]),
+# Each group's set-up, and its scenarios with the modules that allocate in them.
+GROUPS = {
+    "two_hosts rxe": [
+        (connect_and_accept, MODULES, DEEP),
+        (accept_with_qps, MODULES, SHALLOW),
+        (sidr, MODULES, DEEP),
+        (disconnect, MODULES, DEEP),
+        (destroy, MODULES, DEEP),
+        (join, ["rdma_cm"], DEEP),
+    ],
+    "two_hosts siw": [(iwarp, ["rdma_cm"], DEEP)],
     # The simulated adapter is much quicker to add than rxe.
-    ("add_namespace server; load-test-module ib_sim", MODULES, [add_a_device]),
-)
+    "add_namespace server; load-test-module ib_sim": [(add_a_device, MODULES, SHALLOW)],
+}
 
 # Filling ib_core's receive rings would be most of the time that adding a device takes.
 shell("""modprobe -r rdma_ucm
@@ -256,10 +290,10 @@ shell("""modprobe -r rdma_ucm
     modprobe rdma_ucm""")
 ktap = Ktap()
 failslab = Failslab()
-for set_up, modules, scenarios in GROUPS:
-    if chosen := [each for each in scenarios if each.__name__ in sys.argv[1:] or not sys.argv[1:]]:
+for set_up, scenarios in GROUPS.items():
+    if chosen := [each for each in scenarios if each[0].__name__ in sys.argv[1:] or not sys.argv[1:]]:
         shell(set_up)
-        for scenario in chosen:
-            ktap.check(scenario.__name__.replace("_", " "), try_each, scenario, modules)
+        for scenario, *reach in chosen:
+            ktap.check(scenario.__name__.replace("_", " "), try_each, scenario, *reach)
         ktap.run([nothing_is_left])
 ktap.finish()

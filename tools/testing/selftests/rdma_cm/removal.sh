@@ -5,24 +5,20 @@
 # shellcheck source=tools/testing/selftests/rdma_cm/lib/lib.sh
 . "$(dirname "$0")/lib/lib.sh"
 
-ids_on() { cm_ids here | jq --arg device "$1" '[.[] | select(.ifname == $device)] | length'; }
-
-# under_rping DEVICE
-under_rping() {
+# The device has both ends of each connection.
+start_rping() {
 	# On the debug kernel a running rping leaves no time for the next to start.
 	hold_connection "$SERVER_IP" 7000
 	pkill -STOP -f '^rping -c'
 	hold_connection "$SERVER_IP6" 7001
-	pkill -STOP -f '^rping -c'
-	(($(ids_on "$1") >= 2))
 	pkill -CONT -f '^rping -c'
-	rdma link delete "$1"
-	expect_equal "$(ids_on "$1")" 0
+	expect_equal "$(cm_ids here | jq '[.[] | select(.comm == "rping" and .state == "CONNECT")] | length')" 4
 }
 
-# under_nvme DRIVER: the disk comes back with the device.
-under_nvme() {
+# removal DRIVER [COMMAND]: COMMAND adds connections to NVMe-oF's. The disk comes back with the device.
+removal() {
 	nvme_start "$SERVER_IP"
+	"${2:-true}"
 	dd if="/dev/${controller}n1" of=/dev/null iflag=direct bs=4K &
 	rdma link delete "${1}0"
 	has_no_ids here
@@ -34,16 +30,12 @@ under_nvme() {
 	nvme_stop
 }
 
-# siw cannot take a context away from a program, so removing it waits for rping to end.
-for host in server client; do
-	two_hosts rxe
-	check "rxe: removing the $host's device under rping" under_rping "rxe_$host"
-	remove_hosts
-done
-for driver in rxe siw; do
-	one_host "$driver"
-	check "$driver: removing the device under NVMe-oF" under_nvme "$driver"
-	remove_hosts
-done
+one_host rxe
+check "rxe: removing the device under NVMe-oF and rping" removal rxe start_rping
+remove_hosts
+one_host siw
+# siw cannot take a context away from a program, so removing it would wait for rping to end.
+check "siw: removing the device under NVMe-oF" removal siw
+remove_hosts
 check "both modules unload" cm-use none
 finish

@@ -22,16 +22,19 @@ _ATTRIBUTES = range(0x10, 0x1B)
 def _mutate(rng: random.Random, original: bytes) -> bytes:
     mad = bytearray(original)
     while mad == original:
-        if rng.random() < 0.6:
-            mad[_ATTRIBUTE] = rng.choice(_ATTRIBUTES)
-        for _ in range(rng.choice((1, 1, 2, 4, 16))):
+        # One call for all the dice, since an emulated guest is slow at each.
+        kind, changes, header, length, *dice = rng.randbytes(4 + 3 * 16)
+        if kind < 154:
+            mad[_ATTRIBUTE] = _ATTRIBUTES[kind % len(_ATTRIBUTES)]
+        for _ in range((1, 1, 2, 4, 16)[changes % 5]):
+            where, how, value = dice.pop(), dice.pop(), dice.pop()
             # Most messages have their fields at the front.
-            place = rng.randrange(_BODY, rng.choice((48, 128, 256)))
-            mad[place] = rng.choice((0, 0xFF, rng.getrandbits(8), mad[place] ^ 1 << rng.getrandbits(3)))
-    if rng.random() < 0.03:
+            place = _BODY + where % (24, 104, 232)[how % 3]
+            mad[place] = (0, 0xFF, value, mad[place] ^ 1 << value % 8)[how % 4]
+    if header < 8:
         # The MAD layer keeps what has another version, class or method.
         mad[rng.randrange(4, _BODY)] = rng.getrandbits(8)
-    return bytes(mad[: 4 * rng.randrange(1, 64)] if rng.random() < 0.02 else mad)
+    return bytes(mad[: 4 * rng.randrange(1, 64)] if length < 5 else mad)
 
 
 def _make_victims(cm: Probe, wires: tuple[Wire, Wire], rng: random.Random) -> list[tuple[Wire, bytes]]:
