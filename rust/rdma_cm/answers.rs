@@ -21,11 +21,14 @@ pub(crate) trait Question: Copy + PartialEq + Unpin {
     fn digest(&self) -> usize;
 }
 
+/// A question, its answer, and when that expires.
+type Place<Q> = Option<(Q, <Q as Question>::Answer, Instant)>;
+
 #[pin_data]
 pub(crate) struct Answers<Q: Question> {
     /// Empty until something has been resolved. A new answer displaces the one in its place.
     #[pin]
-    places: Mutex<KVec<Option<(Q, Q::Answer, Instant)>>>,
+    places: Mutex<KVec<Place<Q>>>,
 }
 
 impl<Q: Question> Answers<Q> {
