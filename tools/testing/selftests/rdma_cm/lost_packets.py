@@ -202,11 +202,12 @@ def the_port_survives(cm, service, take_away, give_back):
     listener = cm.id("server").serve(service)
     client = cm.id("client").resolve(service)
     establish(listener, client)
+    listener.destroy()
     try:
-        shell(f"ip -n {take_away}; sleep 1")
+        shell(f"{take_away}; sleep 1")
         client.disconnect()
-        shell(f"sleep 1; ip -n {give_back}; sleep 2")
-        establish(listener, cm.id("client").resolve(service))
+        shell(f"sleep 1; {give_back}; sleep 2")
+        establish(cm.id("server").serve(service), cm.id("client").resolve(service))
     except AssertionError:
         shell("remove_hosts; two_hosts rxe")
         raise
@@ -271,13 +272,14 @@ ktap.run(
 )
 ktap.check("both ends disconnect 1,000 at once", both_ends_disconnect_a_thousand_at_once, 0)
 ktap.check("the same, and 10 DREPs are lost", both_ends_disconnect_a_thousand_at_once, 10)
-for what, service, change, verbs in (
-    ("a deleted GID", SERVICE, "client address %s 192.0.2.2/24 dev eth0", ("del", "add")),
-    ("no route", SERVICE6, "client route %s 2001:db8::/64 dev eth0", ("del", "add")),
-    ("no carrier", SERVICE, "server link set eth0 %s", ("down", "up")),
+ADDRESS, ROUTE = "ip -n client address %s 192.0.2.2/24 dev eth0", "ip -n client route %s 2001:db8::/64 dev eth0"
+# rxe gives up a device whose own netdev is set down.
+NEW_SERVER = "ip -n server link set eth0 up; rdma link delete rxe_server; add_device server rxe rxe_server eth0"
+for what, *case in (
+    ("a deleted GID", SERVICE, ADDRESS % "del", ADDRESS % "add"),
+    ("no route", SERVICE6, ROUTE % "del", ROUTE % "add"),
+    ("no carrier", SERVICE, "ip -n server link set eth0 down", NEW_SERVER),
 ):
-    ktap.check(
-        f"the port survives a send with {what}", the_port_survives, Probe, service, *(change % verb for verb in verbs)
-    )
+    ktap.check(f"the port survives a send with {what}", the_port_survives, Probe, *case)
 ktap.run([a_silent_peer_is_unreachable, an_accept_after_100_seconds_connects, a_rebooted_peer_can_reconnect], Probe)
 ktap.finish()
