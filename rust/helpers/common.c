@@ -77,6 +77,11 @@ HELPER(int, rt_genid_ipv4, const struct net *net)
 	return rt_genid_ipv4(net);
 }
 
+HELPER(bool, ipv6_mod_enabled, void)
+{
+	return ipv6_mod_enabled();
+}
+
 #if IS_ENABLED(CONFIG_IPV6)
 HELPER(int, rt_genid_ipv6, const struct net *net)
 {

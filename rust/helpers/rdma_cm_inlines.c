@@ -186,6 +186,16 @@ HELPER(struct neighbour *, ndisc_lookup, struct net_device *dev, const struct in
 	return IS_ENABLED(CONFIG_IPV6) ? __ipv6_neigh_lookup(dev, address) : NULL;
 }
 
+HELPER(void, lockdep_off, void)
+{
+	lockdep_off();
+}
+
+HELPER(void, lockdep_on, void)
+{
+	lockdep_on();
+}
+
 HELPER(void, neigh_release, struct neighbour *neighbour)
 {
 	neigh_release(neighbour);

@@ -84,7 +84,7 @@ impl Display for Cause {
             Self::RejSent(reason) => {
                 write!(
                     f,
-                    "the application rejected it with reason {}: {}",
+                    "this end rejected it with reason {}: {}",
                     reason.0,
                     words(reason)
                 )

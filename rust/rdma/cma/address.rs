@@ -178,6 +178,9 @@ impl Link {
         if let Addr::Ib(ib) = address {
             return Ok(Self::native(Gid(ib.gid), ib.pkey));
         }
+        if address.ip().is_some_and(|ip| ip.is_ipv6()) && !crate::net::has_ipv6() {
+            return Err(EADDRNOTAVAIL);
+        }
         let mut raw = bindings::rdma_dev_addr {
             net: net.as_raw(),
             bound_dev_if: address.link().unwrap_or(0) as c_int,

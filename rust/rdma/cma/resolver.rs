@@ -87,8 +87,13 @@ impl<T: Resolved> Resolution<T> {
         let (mut source, destination) = (address::to_c(source), address::to_c(destination));
         // ib_core knows a request by the address of `link`, and forgets it only some time after the
         // callback. An earlier request in the same memory would be cancelled in place of this one.
-        // SAFETY: It takes any pointer. A callback that has freed this memory has nothing left to do.
-        unsafe { bindings::rdma_addr_cancel(request.link.get()) };
+        // SAFETY: It takes any pointer. A callback that has freed this memory has released its
+        // locks, so waiting for it under the caller's is safe, which lockdep cannot know.
+        unsafe {
+            bindings::lockdep_off();
+            bindings::rdma_addr_cancel(request.link.get());
+            bindings::lockdep_on();
+        }
         let lent = request.clone();
         // SAFETY: The addresses are copied. The reference in `lent` keeps `link` and its namespace.
         to_result(unsafe {

@@ -7,7 +7,7 @@
 //! connect again.
 
 use super::AhAttr;
-use crate::{bindings, GidAttr};
+use crate::{bindings, net::has_ipv6, GidAttr};
 use kernel::{
     error::from_err_ptr,
     sync::{
@@ -62,7 +62,8 @@ impl GidAttr {
             let [from, to] = [self.gid(), destination].map(crate::gid::to_c);
             let (from, to) = ((&raw const from).cast(), (&raw const to).cast());
             // SAFETY: As above, and an `in6_addr` is a GID's 16 bytes.
-            return unsafe { is_usable(bindings::ip6_route_output_udp(net, index, from, to)) };
+            return has_ipv6()
+                && unsafe { is_usable(bindings::ip6_route_output_udp(net, index, from, to)) };
         };
         let (from, to) = (from.to_bits().to_be(), to.to_bits().to_be());
         // SAFETY: As above.

@@ -213,7 +213,9 @@ impl NetDevice {
         match (local, peer) {
             (IpAddr::V4(local), IpAddr::V4(peer)) => self.next_hop_v4(net, local, peer),
             #[cfg(CONFIG_IPV6)]
-            (IpAddr::V6(local), IpAddr::V6(peer)) => self.next_hop_v6(net, local, peer),
+            (IpAddr::V6(local), IpAddr::V6(peer)) if super::has_ipv6() => {
+                self.next_hop_v6(net, local, peer)
+            }
             _ => None,
         }
     }
@@ -246,7 +248,8 @@ impl NetDevice {
     ) -> Option<IpAddr> {
         let [from, to] = [local, peer].map(super::ipv6_to_c);
         let (index, strict) = (self.index() as c_int, peer.is_unicast_link_local().into());
-        // SAFETY: The namespace and the addresses are valid, and no packet is needed.
+        // SAFETY: The namespace and the addresses are valid, the caller has checked that IPv6 has
+        // its tables, and no packet is needed.
         let route =
             unsafe { bindings::rt6_lookup(net.as_raw(), &to, &from, index, ptr::null(), strict) };
         if route.is_null() {

@@ -98,16 +98,16 @@ impl Net {
         // SAFETY: The namespace is valid.
         let generation = unsafe { bindings::rt_genid_ipv4(self.as_raw()) } as u32;
         #[cfg(CONFIG_IPV6)]
-        let generation = {
+        if super::has_ipv6() {
             // SAFETY: As above.
             let changes = unsafe { bindings::rt_genid_ipv6(self.as_raw()) } as u32;
-            // SAFETY: A live namespace has these statistics, and the count is an aligned word.
+            // SAFETY: With IPv6 a live namespace has these statistics, and the count is an aligned word.
             let routes = unsafe {
                 (&raw const (*(*self.as_raw()).ipv6.rt6_stats).fib_rt_entries).read_volatile()
             };
             // Deleting a route shows only in their count. Adding one raises both numbers.
-            (generation.wrapping_add(changes.wrapping_mul(2))).wrapping_sub(routes)
-        };
+            return (generation.wrapping_add(changes.wrapping_mul(2))).wrapping_sub(routes);
+        }
         generation
     }
 

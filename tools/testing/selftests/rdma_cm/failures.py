@@ -207,7 +207,7 @@ def a_direct_user_of_ib_cm_is_named(cm):
     listener = cm.ib_id("rxe_server")
     listener.listen(SERVICE_ID)
     with (
-        recorded("the application rejected it with reason 28", operation="accept", **by_probe),
+        recorded("this end rejected it with reason 28", operation="accept", **by_probe),
         recorded("the peer rejected it with reason 28", operation="connect", **by_probe),
     ):
         client.send_req(path, SERVICE_ID)
