@@ -61,8 +61,8 @@ impl GidAttr {
         let (Some(from), Some(to)) = (self.gid().ipv4(), destination.ipv4()) else {
             let [from, to] = [self.gid(), destination].map(crate::gid::to_c);
             let (from, to) = ((&raw const from).cast(), (&raw const to).cast());
-            // SAFETY: As above, and an `in6_addr` is a GID's 16 bytes.
             return has_ipv6()
+                // SAFETY: As above, and an `in6_addr` is a GID's 16 bytes.
                 && unsafe { is_usable(bindings::ip6_route_output_udp(net, index, from, to)) };
         };
         let (from, to) = (from.to_bits().to_be(), to.to_bits().to_be());
