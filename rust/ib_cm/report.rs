@@ -70,7 +70,6 @@ pub(crate) enum Cause {
 impl Display for Cause {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let seconds = |span: Span| span.millis().saturating_add(500) / 1000;
-        let words = |reason: RejectReason| reason.text().to_str().unwrap_or_default();
         match *self {
             Self::NoListener => f.write_str("nothing listens on that port"),
             Self::OtherDevice => f.write_str("the listener is on another device"),
@@ -80,23 +79,9 @@ impl Display for Cause {
             Self::Stale => {
                 f.write_str("stale connection: the peer named a QP that is still connected")
             }
-            Self::Unusable(reason) => write!(f, "the request is unusable: {}", words(reason)),
-            Self::RejSent(reason) => {
-                write!(
-                    f,
-                    "this end rejected it with reason {}: {}",
-                    reason.0,
-                    words(reason)
-                )
-            }
-            Self::RejReceived(reason) => {
-                write!(
-                    f,
-                    "the peer rejected it with reason {}: {}",
-                    reason.0,
-                    words(reason)
-                )
-            }
+            Self::Unusable(reason) => write!(f, "the request is unusable: {}", reason.words()),
+            Self::RejSent(reason) => write!(f, "this end rejected it with {reason}"),
+            Self::RejReceived(reason) => write!(f, "the peer rejected it with {reason}"),
             Self::NoWayBack(error) if error == ETIMEDOUT => {
                 f.write_str("the neighbour did not answer on the way back")
             }

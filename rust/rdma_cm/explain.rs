@@ -164,10 +164,7 @@ impl Display for Cause {
             }
             Self::Application => "the application rejected it",
             Self::BacklogFull => "backlog full",
-            Self::Rejected(reason) => {
-                let text = reason.text().to_str().unwrap_or_default();
-                return write!(f, "the peer rejected it with reason {}: {text}", reason.0);
-            }
+            Self::Rejected(reason) => return write!(f, "the peer rejected it with {reason}"),
             Self::PeerRefused => "the peer refused it, and its own records say why",
             Self::SidrStatus(status) => {
                 return write!(f, "the peer answered with SIDR status {status}")

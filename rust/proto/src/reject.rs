@@ -2,11 +2,24 @@
 
 //! Why a connection was rejected.
 
-use core::ffi::CStr;
+use core::{ffi::CStr, fmt};
 
 /// The reason in a REJ. Any number may come from the wire.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct RejectReason(pub u16);
+
+impl RejectReason {
+    /// [`Self::text`], for formatting.
+    pub fn words(self) -> &'static str {
+        self.text().to_str().unwrap_or_default()
+    }
+}
+
+impl fmt::Display for RejectReason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "reason {}: {}", self.0, self.words())
+    }
+}
 
 macro_rules! reasons {
     ($($number:literal $name:ident $text:literal,)*) => {
