@@ -13,8 +13,9 @@ use kernel::{
     sync::{
         aref::ARef,
         atomic::{Acquire, Atomic, AtomicFlag, Full, Relaxed, Release},
-        rcu, Arc,
+        Arc,
     },
+    task::Pid,
     time::{delay::fsleep, Delta},
     types::Opaque,
 };
@@ -29,31 +30,79 @@ pub trait Resolved: Send + Sync + Sized + 'static {
     fn resolved(this: &Arc<Self>, note: &Self::Note, result: Result<(Addr, Link)>);
 }
 
+/// Where ib_core puts its answer.
+///
+/// ib_core knows a request by this address, and forgets it only some time after the callback. If
+/// the memory were used again before then, the old request would be cancelled in place of the new.
+struct Sheet {
+    link: Opaque<bindings::rdma_dev_addr>,
+    /// The thread that ran the callback.
+    worker: Atomic<Pid>,
+}
+
+// SAFETY: `link` is ib_core's, and then the callback's.
+unsafe impl Send for Sheet {}
+// SAFETY: As above.
+unsafe impl Sync for Sheet {}
+
+/// The last sheet of each of ib_core's workers, as a raw `Arc` or null.
+static RETURNED: [Atomic<*mut c_void>; 64] = [const { Atomic::new(ptr::null_mut()) }; 64];
+
+impl Sheet {
+    /// Returns when the callback has run or never will. It searches all of ib_core's requests.
+    fn cancel(&self) {
+        // SAFETY: It takes any pointer, and no other request has this one.
+        unsafe { bindings::rdma_addr_cancel(self.link.get()) }
+    }
+
+    fn exchange(place: &Atomic<*mut c_void>, new: Option<Arc<Self>>) -> Option<Arc<Self>> {
+        let new = new.map_or(ptr::null(), Arc::into_raw);
+        let former = place.xchg(new.cast_mut().cast(), Full);
+        // SAFETY: Only this function writes the places, and each owns its reference.
+        (!former.is_null()).then(|| unsafe { Arc::from_raw(former.cast()) })
+    }
+
+    /// Keeps the sheet until ib_core has forgotten it. This must be a callback's last step.
+    fn hand_in(self: Arc<Self>) {
+        let worker = current!().pid();
+        self.worker.store(worker, Relaxed);
+        let former = Self::exchange(&RETURNED[worker as usize % RETURNED.len()], Some(self));
+        // A worker that is back for another request has finished with its last.
+        if let Some(former) = former.filter(|former| former.worker.load(Relaxed) != worker) {
+            // SAFETY: The calls are paired. Lockdep takes all requests for one, but this waits only
+            // for a callback that has reached this function before us.
+            unsafe {
+                bindings::lockdep_off();
+                former.cancel();
+                bindings::lockdep_on();
+            }
+        }
+    }
+}
+
 /// # Invariants
 ///
-/// ib_core owns one reference, and `link`, until `ended` is set.
+/// ib_core owns one reference, and the sheet's `link`, until `ended` is set.
 struct Request<T: Resolved> {
-    link: Opaque<bindings::rdma_dev_addr>,
+    sheet: Arc<Sheet>,
     ended: AtomicFlag,
     target: Arc<T>,
     note: T::Note,
     _net: ARef<Net>,
 }
 
-// SAFETY: `link` is ib_core's, and the other fields are `Send`.
-unsafe impl<T: Resolved> Send for Request<T> {}
-// SAFETY: As above.
-unsafe impl<T: Resolved> Sync for Request<T> {}
-
-/// The callbacks that are running. They do so on ib_core's queue, which a module cannot flush.
+/// The callbacks that have not handed in their sheets.
 static RUNNING: Atomic<u32> = Atomic::new(0);
 
-/// Waits until no callback is running, so that the module can go.
+/// Waits until no callback is running, so that the module can go. They run on ib_core's queue,
+/// which a module cannot flush.
 pub fn wait_for_callbacks() {
     while RUNNING.load(Acquire) != 0 {
         fsleep(Delta::from_millis(1));
     }
-    rcu::synchronize_rcu();
+    (RETURNED.iter())
+        .filter_map(|place| Sheet::exchange(place, None))
+        .for_each(|sheet| sheet.cancel());
 }
 
 /// A resolution under way. Dropping it cancels it, and may wait for [`Resolved::resolved`] unless
@@ -76,8 +125,12 @@ impl<T: Resolved> Resolution<T> {
             bound_dev_if: interface as c_int,
             ..Default::default()
         };
-        let request = Request {
+        let sheet = Sheet {
             link: Opaque::new(link),
+            worker: Atomic::new(0),
+        };
+        let request = Request {
+            sheet: Arc::new(sheet, GFP_KERNEL)?,
             ended: AtomicFlag::new(false),
             target: target.clone(),
             note,
@@ -85,22 +138,13 @@ impl<T: Resolved> Resolution<T> {
         };
         let request = Arc::new(request, GFP_KERNEL)?;
         let (mut source, destination) = (address::to_c(source), address::to_c(destination));
-        // ib_core knows a request by the address of `link`, and forgets it only some time after the
-        // callback. An earlier request in the same memory would be cancelled in place of this one.
-        // SAFETY: It takes any pointer. A callback that has freed this memory has released its
-        // locks, so waiting for it under the caller's is safe, which lockdep cannot know.
-        unsafe {
-            bindings::lockdep_off();
-            bindings::rdma_addr_cancel(request.link.get());
-            bindings::lockdep_on();
-        }
         let lent = request.clone();
         // SAFETY: The addresses are copied. The reference in `lent` keeps `link` and its namespace.
         to_result(unsafe {
             bindings::rdma_resolve_ip(
                 ptr::from_mut(&mut source).cast(),
                 ptr::from_ref(&destination).cast(),
-                request.link.get(),
+                request.sheet.link.get(),
                 timeout_ms,
                 Some(Self::finish),
                 false,
@@ -131,8 +175,9 @@ impl<T: Resolved> Resolution<T> {
             unsafe { Ok((address::from_c(source)?.ok_or(EINVAL)?, Link::load(link))) }
         });
         T::resolved(&request.target, &request.note, result);
+        let sheet = request.sheet.clone();
         drop(request);
-        let _rcu = rcu::read_lock();
+        sheet.hand_in();
         RUNNING.fetch_sub(1, Full);
     }
 }
@@ -142,9 +187,7 @@ impl<T: Resolved> Drop for Resolution<T> {
         if self.0.ended.load(Acquire) {
             return;
         }
-        // SAFETY: It takes any pointer. `start` has left no other request with this one, so it
-        // returns when the callback has run or never will.
-        unsafe { bindings::rdma_addr_cancel(self.0.link.get()) };
+        self.0.sheet.cancel();
         if !self.0.ended.load(Acquire) {
             // SAFETY: The callback will not take ib_core's reference back, so it is ours.
             drop(unsafe { Arc::from_raw(Arc::as_ptr(&self.0)) });

@@ -62,14 +62,11 @@ impl Id {
     ) -> Result {
         let mut inner = self.shared.lock();
         let outcome = self.start_resolving(&mut inner, source, destination, timeout_ms);
-        let source = inner.source().or(source.ok().flatten());
-        self.explain_between(
-            &inner,
-            Operation::ResolveAddr,
-            source,
-            destination.ok(),
-            outcome,
-        )
+        outcome.or_else(|_| {
+            let (source, destination) =
+                (inner.source().or(source.ok().flatten()), destination.ok());
+            self.explain_between(&inner, Operation::ResolveAddr, source, destination, outcome)
+        })
     }
 
     fn start_resolving(
