@@ -107,7 +107,7 @@ pub enum Nesting {
     Outermost,
     /// A new connection's, under its listener's.
     Child,
-    /// That of an id that consumers never see, which may be destroyed from any handler.
+    /// That of an id that consumers never see, which may be opened or destroyed from any handler.
     Hidden,
 }
 

@@ -198,6 +198,9 @@ impl Id {
         )?;
         drop(inner);
         let hidden = hidden.register()?;
+        // Requests wait for the outcome. Otherwise a failure would wait for the consumer's handler,
+        // which may need `Manager::wildcards`.
+        let handler = hidden.shared.lock_handler(Nesting::Hidden);
 
         let open = || {
             let mut inner = hidden.shared.lock();
@@ -229,13 +232,9 @@ impl Id {
         };
         let opened = open();
         if opened != Ok(true) {
-            hidden.destroy_hidden();
+            hidden.destroy_under(handler);
         }
         opened.map(drop)
-    }
-
-    fn destroy_hidden(self: &Arc<Self>) {
-        self.destroy_under(self.shared.lock_handler(Nesting::Hidden));
     }
 
     /// Winds up the state of an id that has left it. No lock of the id may be held.
@@ -244,10 +243,9 @@ impl Id {
             Listener::Bound(_) => {}
             Listener::Wildcard(wildcard) => {
                 manager().wildcards.lock().remove(&self.key());
-                wildcard
-                    .hidden
-                    .iter()
-                    .for_each(|(_, hidden)| hidden.destroy_hidden());
+                for (_, hidden) in &wildcard.hidden {
+                    hidden.destroy_under(hidden.shared.lock_handler(Nesting::Hidden));
+                }
             }
             Listener::Hidden(parent, _) => {
                 if let Some(wildcard) = wildcard(&mut parent.shared.lock()) {
