@@ -47,6 +47,11 @@ HELPER(bool, mod_delayed_work, struct workqueue_struct *wq, struct delayed_work 
 	return mod_delayed_work(wq, work, delay);
 }
 
+HELPER(bool, delayed_work_pending, struct delayed_work *work)
+{
+	return delayed_work_pending(work);
+}
+
 HELPER(bool, irqs_disabled, void)
 {
 	return irqs_disabled();

@@ -110,6 +110,40 @@ impl Adapter {
         }
     }
 
+    /// Undoes [`Self::attach`], or as much of it as was done. Handlers may still be running.
+    fn stop(self: &Arc<Self>) {
+        self.shared.adapters.lock().remove(&self.serial);
+        self.tables.lock().closed = true;
+        self.detach_all();
+        for port in &self.ports {
+            Handles::close(&port.handles);
+        }
+        let attachments = core::mem::take(&mut *self.attachments.lock());
+        drop(attachments);
+        Timer::cancel(self);
+        self.batch.flush();
+        // Work that is under way may hold a GID entry, which must go before the device does.
+        self.shared.flush_own_work();
+    }
+
+    /// Ends every id. A DREQ that was waiting for its turn is sent once, as fast as the port allows.
+    fn detach_all(&self) {
+        for port in &self.ports {
+            for id in port.drain_queues() {
+                port.agent.wait_for_room();
+                id.detach();
+                kernel::task::might_sleep();
+            }
+        }
+        let next_id = |from| self.tables.lock().ids.pop_from(from);
+        let mut from = CommId::NONE;
+        while let Some((name, id)) = next_id(from) {
+            from = name;
+            id.detach();
+            kernel::task::might_sleep();
+        }
+    }
+
     fn attach(self: &Arc<Self>) -> Result {
         for port in &self.ports {
             let hardware = self.device.port(port.number).ok_or(ENODEV)?;
@@ -162,28 +196,15 @@ impl Client for Adapter {
             device: device.into(),
         });
         let adapter = Arc::pin_init(adapter, GFP_KERNEL)?;
-        adapter.attach().inspect_err(|_| Self::remove(&adapter))?;
+        // It has no ids yet, and other devices' handlers may need the lock that ib_core holds now.
+        adapter.attach().inspect_err(|_| adapter.stop())?;
         Ok(adapter)
     }
 
     /// Consumers have been removed already, so what is left is mostly DREQs that are still owed.
     fn remove(this: &Arc<Self>) {
-        this.shared.adapters.lock().remove(&this.serial);
-        this.tables.lock().closed = true;
-        let next_id = || this.tables.lock().ids.pop_first();
-        while let Some(id) = next_id() {
-            id.detach();
-            kernel::task::might_sleep();
-        }
-        for port in &this.ports {
-            Handles::close(&port.handles);
-        }
-        let attachments = core::mem::take(&mut *this.attachments.lock());
-        drop(attachments);
-        Timer::cancel(this);
-        this.batch.flush();
-        // Work that is under way may hold a GID entry, which must go before the device does.
-        this.shared.flush();
+        this.stop();
+        this.shared.handlers.flush();
     }
 }
 

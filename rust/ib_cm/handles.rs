@@ -39,7 +39,7 @@ pub(crate) struct Handles {
 impl_has_timer!(Handles, timer, Handles::expired);
 
 fn place(address: &AhAttr) -> usize {
-    (address.digest().wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (u64::BITS - PLACE_BITS)) as usize
+    (address.digest().wrapping_mul(crate::SPREAD) >> (u64::BITS - PLACE_BITS)) as usize
 }
 
 impl Handles {

@@ -68,3 +68,6 @@ impl kernel::Module for Module {
 fn atomic() -> Flags {
     GFP_ATOMIC | __GFP_NOWARN
 }
+
+/// 2^64 over the golden ratio. A product with it has all of the other factor in its top bits.
+const SPREAD: u64 = 0x9e37_79b9_7f4a_7c15;

@@ -185,6 +185,10 @@ impl Id {
             let effects = talk.exchange.step(Input::Destroy, now).ok()?;
             let stays = talk.exchange.outlives_consumer();
             talk.is_adopted = talk.is_adopted || (stays && talk.route.port.adopt());
+            // The peer may use its QP again, whether or not it has heard our DREQ.
+            if let Some(claim) = talk.qpn_claim().filter(|_| stays) {
+                self.adapter.tables.lock().claims.remove(claim, self);
+            }
             Some((effects, stays && !talk.is_adopted))
         });
         match step {
@@ -250,12 +254,12 @@ impl Id {
     /// Stops at once, because the device is going or has too many orphans.
     pub(crate) fn detach(self: &Arc<Self>) {
         let mut inner = self.inner.lock();
-        // A DREQ that has not had its turn gets this one chance.
+        // A DREQ that has not had its turn gets this one chance, and so needs no timer.
         let now = clock::now();
-        if let Some(Ok(mut effects)) = inner
-            .talk()
-            .map(|talk| talk.exchange.step(Input::Granted, now))
-        {
+        if let Some(Ok(mut effects)) = inner.talk().map(|talk| {
+            talk.armed = now;
+            talk.exchange.step(Input::Granted, now)
+        }) {
             self.commit(inner, &mut effects, None, now);
             inner = self.inner.lock();
         }

@@ -2,8 +2,8 @@
 
 //! A port that carries CM messages.
 
-use crate::{handles::Handles, resolver::Resolver, window::Peers};
-use core::ops::RangeInclusive;
+use crate::{handles::Handles, id::Id, resolver::Resolver, window::Peers};
+use core::{iter::from_fn, ops::RangeInclusive};
 use kernel::{
     new_spinlock, new_spinlock_irq,
     prelude::*,
@@ -12,7 +12,7 @@ use kernel::{
         Arc, SpinLock, SpinLockIrq,
     },
 };
-use proto::{effects::Occasion, message::Kind};
+use proto::{effects::Occasion, message::Kind, Gid};
 use rdma::{
     bindings, device,
     mad::{AddressHandle, Agent, AhAttr, SendBuffer},
@@ -147,6 +147,17 @@ impl Port {
 
     pub(crate) fn disown(&self) {
         self.orphans.fetch_sub(1, Relaxed);
+    }
+
+    /// Takes the ids that wait for a slot, in the order in which each peer would have got them.
+    pub(crate) fn drain_queues(&self) -> impl Iterator<Item = Arc<Id>> + '_ {
+        let mut from = Gid::default();
+        from_fn(move || {
+            let (peer, mut queue) = self.peers.lock().take_queue(from)?;
+            from = peer;
+            Some(from_fn(move || queue.pop().map(|(_, id)| id)))
+        })
+        .flatten()
     }
 
     pub(crate) fn retries_early(&self) -> bool {

@@ -262,6 +262,10 @@ impl Inbound<'_> {
     }
 
     pub(crate) fn reply(&self, address: &AhAttr, reply: &Mad, occasion: Occasion) {
+        // A device that is going waits for its sends, so peers must not be able to add to them.
+        if self.adapter.tables.lock().closed {
+            return self.adapter.count(Count::SendsLost);
+        }
         let target = Target {
             qpn: GENERAL_SERVICES_QP,
             pkey_index: self.mad.pkey_index(),

@@ -55,11 +55,10 @@ impl Shared {
         Arc::pin_init(shared, GFP_KERNEL)
     }
 
-    /// Waits for the work that is queued now, and for the handlers that it schedules.
-    pub(crate) fn flush(&self) {
+    /// Waits for the work that is queued now, other than handlers. It may schedule more of those.
+    pub(crate) fn flush_own_work(&self) {
         self.resolvers.flush();
         self.timers.flush();
-        self.handlers.flush();
     }
 
     pub(crate) fn next_adapter_serial(&self) -> u64 {
@@ -73,6 +72,7 @@ impl Shared {
 
 impl Quiesce for Shared {
     fn quiesce(&self) {
-        self.flush();
+        self.flush_own_work();
+        self.handlers.flush();
     }
 }

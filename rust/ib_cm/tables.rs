@@ -4,7 +4,7 @@
 
 use crate::{
     id::Id,
-    index::{Conflict, Index},
+    index::{Conflict, Index, Key},
     listener::Listener,
     records::Records,
 };
@@ -37,8 +37,21 @@ impl Claim {
     }
 
     /// Origins are secret and random, so two peers' claims are equal only by a chance of 2^-64.
+    /// The odd factor spreads one peer's claims, and makes no two equal.
     fn new(origin: Origin, kind: u64, value: u32) -> Self {
-        Self(origin.0 ^ (kind << 32) ^ u64::from(value))
+        Self((origin.0 ^ (kind << 32) ^ u64::from(value)).wrapping_mul(crate::SPREAD))
+    }
+}
+
+impl Key for Claim {
+    fn prefix(self) -> u8 {
+        self.0.to_be_bytes()[0]
+    }
+}
+
+impl Key for CommId {
+    fn prefix(self) -> u8 {
+        self.0.to_be_bytes()[0]
     }
 }
 

@@ -94,13 +94,16 @@ impl Peers {
         };
         match slot {
             Slot::None => {}
-            Slot::Queued(ticket) => peer.waiting.remove_if(ticket, |it| Arc::ptr_eq(it, id)),
+            Slot::Queued(ticket) => drop(peer.waiting.remove_if(ticket, |it| Arc::ptr_eq(it, id))),
             Slot::Held => {
                 peer.in_flight -= 1;
                 self.busy -= u32::from(peer.in_flight == 0);
             }
         }
-        slot == Slot::Held && !peer.waiting.is_empty()
+        // Slots are passed on a quarter of a window at a time, so that the sends share wake-ups.
+        slot == Slot::Held
+            && !peer.waiting.is_empty()
+            && 4 * peer.in_flight <= 3 * peer::window(self.busy)
     }
 
     /// Takes a slot for the id whose turn it is.
@@ -112,6 +115,16 @@ impl Peers {
         let next = peer.waiting.pop()?;
         peer.take_slot(&mut self.busy);
         Some(next)
+    }
+
+    /// Takes the whole queue of the first peer that has one, starting at `from`.
+    pub(crate) fn take_queue(&mut self, from: Gid) -> Option<(Gid, Fifo<Arc<Id>>)> {
+        let mut cursor = self.tree.cursor_lower_bound_mut(&from)?;
+        while cursor.current().1.waiting.is_empty() {
+            cursor = cursor.move_next()?;
+        }
+        let (&address, peer) = cursor.current_mut();
+        Some((address, core::mem::take(&mut peer.waiting)))
     }
 
     pub(crate) fn learn(&mut self, address: Gid, sample: Sample) {

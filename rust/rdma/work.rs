@@ -205,8 +205,9 @@ impl<T: HasTimer> Timer<T> {
 
     /// Disarms the timer in `owner`. An expiry that has already begun is not waited for.
     pub fn cancel(owner: &Arc<T>) {
+        let raw = Self::raw(owner);
         // SAFETY: `HasTimer` says that this is an initialised timer.
-        if unsafe { bindings::cancel_delayed_work(Self::raw(owner)) } {
+        if unsafe { bindings::delayed_work_pending(raw) && bindings::cancel_delayed_work(raw) } {
             // SAFETY: The work was pending, so by the invariant its reference is now ours.
             drop(unsafe { Arc::from_raw(Arc::as_ptr(owner)) });
         }

@@ -264,10 +264,12 @@ impl Id {
         let buffer = room_for(kind, payload)?;
         self.act(input, |talk, now| {
             let effects = talk.exchange.step(input, now)?;
-            // A DREQ is not sent until it has a slot.
-            let outgoing = effects
-                .send
-                .map_or(Outgoing::Awaited(Awaited::Dreq), |(outgoing, _)| outgoing);
+            // A DREQ is not sent until it has a slot, and a DREP may have been sent already.
+            let outgoing = match (effects.send, kind) {
+                (Some((outgoing, _)), _) => outgoing,
+                (None, Kind::Drep) => Outgoing::Drep,
+                (None, _) => Outgoing::Awaited(Awaited::Dreq),
+            };
             let guid = if payload.info.is_empty() {
                 self.adapter.device.guid()
             } else {

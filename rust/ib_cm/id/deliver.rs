@@ -77,8 +77,11 @@ impl Id {
     }
 
     /// A nonzero result destroys the id, unless another thread is doing so.
-    fn obey<'a>(self: &'a Arc<Self>, inner: Locked<'a>, result: c_int) -> Option<Locked<'a>> {
+    fn obey<'a>(self: &'a Arc<Self>, mut inner: Locked<'a>, result: c_int) -> Option<Locked<'a>> {
         if result == 0 || inner.is_orphan() {
+            if let Some(talk) = inner.talk().filter(|talk| talk.exchange.is_in_timewait()) {
+                self.arm(talk, clock::now());
+            }
             return Some(inner);
         }
         // The lock is kept, or the other queue's worker could deliver one more event.

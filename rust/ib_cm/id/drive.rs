@@ -70,13 +70,11 @@ impl Id {
         }
         talk.tidy();
         self.public.show(&talk.exchange);
-        self.arm(talk, now);
-        if is_orphan {
-            // The peer may use its QP again, whether or not it has heard our DREQ.
-            if let Some(claim) = talk.qpn_claim() {
-                self.adapter.tables.lock().claims.remove(claim, self);
-            }
-        } else if let Some(event) = effects.event {
+        // The end of timewait cannot be delivered until the handler returns, and most destroy the id.
+        if !(is_delivering && talk.exchange.is_in_timewait()) {
+            self.arm(talk, now);
+        }
+        if let Some(event) = effects.event.filter(|_| !is_orphan) {
             if talk.lane.is_none() && !is_delivering {
                 // The worker needs the lock, and so will find the event.
                 self.schedule_arrival(&talk.route.port);
@@ -204,7 +202,7 @@ impl Id {
     }
 
     /// A timer that would expire too soon is left alone: most are overtaken before they do.
-    fn arm(self: &Arc<Self>, talk: &mut Talk, now: Instant) {
+    pub(super) fn arm(self: &Arc<Self>, talk: &mut Talk, now: Instant) {
         let due = talk.exchange.deadline().unwrap_or(Instant::NEVER);
         if due < talk.armed {
             talk.armed = due;

@@ -15,9 +15,9 @@ use crate::{
 use kernel::{prelude::*, sync::Arc};
 use proto::{
     connection::State,
-    effects::{Effects, Outgoing, Refusal},
+    effects::{Input, Refusal},
     exchange::Exchange,
-    message::{Body, Lap, Rep, Subject},
+    message::{Body, Lap, Rep},
 };
 
 /// Why an id has not taken a message.
@@ -62,7 +62,7 @@ impl Id {
             }
         };
         if matches!(inbound.message.body, Body::Req(_)) && talk.is_late_for_handler(inbound.now) {
-            effects = Effects::repeat(Outgoing::Mra(Subject::REQ));
+            effects = (talk.exchange.step(Input::Stalled, inbound.now)).unwrap_or(effects);
         }
         if effects.duplicate {
             inbound

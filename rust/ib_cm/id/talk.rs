@@ -85,7 +85,6 @@ impl Talk {
     /// An MRA any sooner would only slow a Linux peer's retries.
     pub(super) fn is_late_for_handler(&self, now: Instant) -> bool {
         self.lane == Some(Lane::Fresh)
-            && self.exchange.is_unanswered_request()
             && (self.sender).is_some_and(|it| now >= self.started + it.span / 2)
     }
 

@@ -26,6 +26,8 @@ pub enum Input {
     ConfirmDisconnect,
     /// The consumer needs time, so duplicates are to get an MRA.
     PrepareMra,
+    /// The peer has repeated a REQ whose handler is taking too long to say whether it needs time.
+    Stalled,
     /// The QP has received data.
     DataArrived,
     /// The QP has moved to its alternate path.
@@ -172,7 +174,7 @@ impl Effects {
     }
 
     /// The answer to a duplicate.
-    pub const fn repeat(message: Outgoing) -> Self {
+    pub(crate) const fn repeat(message: Outgoing) -> Self {
         Self {
             send: Some((message, Occasion::Duplicate)),
             ..Self::DUPLICATE

@@ -95,6 +95,11 @@ impl Exchange {
         }
     }
 
+    /// Whether it only waits for its packets to die out.
+    pub fn is_in_timewait(&self) -> bool {
+        matches!(self, Self::Connection(it) if matches!(it.state(), connection::State::Timewait { .. }))
+    }
+
     /// Whether it is a request that the consumer has done nothing about.
     pub fn is_unanswered_request(&self) -> bool {
         match self {

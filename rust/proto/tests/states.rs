@@ -33,6 +33,7 @@ fn inputs() -> Vec<(String, Input)> {
         ("disconnect", Disconnect),
         ("confirm", ConfirmDisconnect),
         ("prepare", PrepareMra),
+        ("stalled", Stalled),
         ("data", DataArrived),
         ("migrated", Migrated),
         ("destroy", Destroy),
@@ -168,7 +169,7 @@ fn check(
 #[rustfmt::skip]
 fn row(state: &str) -> (Refusal, String) {
     const REQ_SENT: &str = "Rep: RepRcvd !; Rej RejId: Idle !; RejStale: Rejected !; reject: Idle >Rej3/2; destroy: Idle >Rej4/2; timer: >Req; Req Rtu: dup";
-    const REQ_RCVD: &str = "accept: RepSent >Rep; reject: Idle >Rej3/0; destroy: Idle >Rej28/0; Rej RejId: Idle !; RejStale: Rejected !; timer:; Rep Rtu: dup";
+    const REQ_RCVD: &str = "accept: RepSent >Rep; reject: Idle >Rej3/0; destroy: Idle >Rej28/0; Rej RejId: Idle !; RejStale: Rejected !; stalled: >Mra dup; timer:; Rep Rtu: dup";
     const REP_SENT: &str = "Rtu: Established !; data: Established !Established; Dreq: DreqRcvd !; Rej RejId: Idle !; RejStale: Rejected !;
         reject: Rejected >Rej3/2; destroy: Rejected >Rej28/2; timer: >Rep; Req Rep: dup";
     const REP_RCVD: &str = "ready: Established >Rtu; reject: Idle >Rej3/1; destroy: Idle >Rej28/1; Dreq: DreqRcvd !; Rej RejId RejStale: Rejected !; timer:; Req Rtu: dup";
@@ -198,7 +199,7 @@ fn row(state: &str) -> (Refusal, String) {
         "DreqRcvd" => (wrong, format!("{DREQ_RCVD}; Dreq: dup; timer: DreqAnswered >Drep; destroy: Idle >Drep")),
         "DreqAnswered" => (wrong, format!("{DREQ_RCVD}; Dreq: >Drep dup; timer:; destroy: Idle")),
         "Timewait" | "Left" => (wrong, format!("{TIMEWAIT}; Dreq: >Drep dup; Req Rep Rtu: dup")),
-        "Crossed" => (wrong, format!("{TIMEWAIT}; Dreq: >Drep dup; Req Rep Rtu: dup; confirm: Timewait >Drep; Drep: Timewait !")),
+        "Crossed" => (wrong, format!("{TIMEWAIT}; Dreq: >Drep dup; Req Rep Rtu: dup; confirm: Timewait; Drep: Timewait !")),
         "Rejected" => (stranger, TIMEWAIT.into()),
         _ => panic!("{state} has no row"),
     }

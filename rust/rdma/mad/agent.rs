@@ -18,7 +18,11 @@ use kernel::{
 use proto::message::CM_HEADER;
 
 /// This many unfinished sends mean that the port is not keeping up.
-const BACKLOG: usize = 2;
+const BACKLOG: isize = 2;
+/// Enough unfinished sends to keep a port busy while a thread wakes up.
+const FEW: usize = 16;
+/// As many as fit in the MAD layer's send queue.
+const MANY: isize = 128;
 
 #[derive(Clone, Copy)]
 pub(super) struct RawAgent(pub(super) NonNull<bindings::ib_mad_agent>);
@@ -38,6 +42,8 @@ pub(super) struct Gate {
     /// Those that are being filled or sent.
     pub(super) buffers: usize,
     pub(super) spares: send::Spares,
+    /// Somebody waits for the buffers to be few.
+    is_watched: bool,
 }
 
 impl Gate {
@@ -54,8 +60,8 @@ pub struct Agent {
     #[pin]
     drained: CondVar,
     hi_tid: Atomic<u32>,
-    /// Sends that are posted and have not completed.
-    pub(super) unfinished: Atomic<usize>,
+    /// Sends that are posted and have not completed. A completion may be counted before its post.
+    pub(super) unfinished: Atomic<isize>,
     pub(super) last_route: LastRoute,
 }
 
@@ -67,6 +73,7 @@ impl Agent {
             handles: 0,
             buffers: 0,
             spares: send::Spares::new()?,
+            is_watched: false,
         };
         let agent = pin_init!(Self {
             gate <- new_spinlock_irq!(gate),
@@ -88,11 +95,24 @@ impl Agent {
         self.unfinished.load(Relaxed) >= BACKLOG
     }
 
+    /// If many sends are unfinished, waits until few are.
+    pub fn wait_for_room(&self) {
+        if self.unfinished.load(Relaxed) < MANY {
+            return;
+        }
+        let mut gate = self.gate.lock();
+        while gate.buffers > FEW {
+            gate.is_watched = true;
+            self.drained.wait(&mut gate);
+        }
+    }
+
     /// Runs `uncount`, which takes a handle or a buffer off the gate's books.
     pub(super) fn release(&self, uncount: impl FnOnce(&mut Gate)) {
         let mut gate = self.gate.lock();
         uncount(&mut gate);
-        if gate.is_drained() {
+        if gate.is_drained() || (gate.is_watched && gate.buffers <= FEW) {
+            gate.is_watched = false;
             self.drained.notify_all();
         }
     }
@@ -183,7 +203,8 @@ impl<T: Receiver> Registration<T> {
         done: *mut bindings::ib_mad_send_wc,
     ) {
         // SAFETY: Only `SendBuffer::send` posts on this agent, and the send is complete.
-        if unsafe { send::finish((*done).send_buf) } == BACKLOG {
+        let handle = unsafe { send::finish((*done).send_buf) };
+        if handle.agent().unfinished.fetch_sub(1, Relaxed) == BACKLOG {
             // SAFETY: By the invariant the context is a live `Arc<T>`.
             T::caught_up(&unsafe { ArcBorrow::from_raw((*agent).context.cast::<T>()) }.into());
         }

@@ -129,7 +129,7 @@ impl<'a> SendBuffer<'a> {
         if !handle.address().is_reachable(&self.agent.last_route) {
             return Err(EHOSTUNREACH);
         }
-        self.agent.unfinished.add(1, Relaxed);
+        let agent = self.agent;
         let buffer = ManuallyDrop::new(self).raw.0.as_ptr();
         // SAFETY: The buffer is ours until it is posted. It takes a reference to the handle, for
         // `finish` to drop: from the send handler, or from here if the MAD layer will not call that.
@@ -137,8 +137,10 @@ impl<'a> SendBuffer<'a> {
             (*buffer).ah = handle.as_raw();
             (*buffer).context[0] = handle.into_raw().cast_mut().cast();
             to_result(bindings::ib_post_send_mad(buffer, core::ptr::null_mut()))
-                .inspect_err(|_| _ = finish(buffer))
+                .inspect_err(|_| drop(finish(buffer)))?;
         }
+        agent.unfinished.add(1, Relaxed);
+        Ok(())
     }
 }
 
@@ -154,12 +156,12 @@ impl Drop for SendBuffer<'_> {
     }
 }
 
-/// Returns how many sends were unfinished, this one included.
+/// Frees a buffer for another send, and gives back its handle.
 ///
 /// # Safety
 ///
 /// `buffer` must come from [`SendBuffer::send`], and the MAD layer must be done with it.
-pub(super) unsafe fn finish(buffer: *mut bindings::ib_mad_send_buf) -> usize {
+pub(super) unsafe fn finish(buffer: *mut bindings::ib_mad_send_buf) -> Arc<AddressHandle> {
     // SAFETY: This takes back the buffer and the reference that `send` gave up.
     let (handle, raw) = unsafe {
         let handle = Arc::from_raw((*buffer).context[0].cast::<AddressHandle>());
@@ -169,5 +171,5 @@ pub(super) unsafe fn finish(buffer: *mut bindings::ib_mad_send_buf) -> usize {
         raw: ManuallyDrop::new(raw),
         agent: handle.agent(),
     });
-    handle.agent().unfinished.fetch_sub(1, Relaxed)
+    handle
 }

@@ -56,7 +56,7 @@ pub enum Alternate {
 pub enum Ending {
     /// A DREQ.
     Disconnect,
-    /// Two DREQs that crossed. The consumer may still answer the one that it was told of.
+    /// Two DREQs that crossed. The consumer may still answer the peer's, which has had its DREP.
     CrossedDreqs,
     /// A REJ, in either direction.
     Reject,
@@ -128,7 +128,7 @@ impl State {
             (ReqRcvd { .. }, Accept) => (RepSent(sent(Awaited::Rep)), send(Awaited::Rep)),
             (ReqRcvd { mra }, Reject(reason)) => (Idle, rej(reason, Subject::REQ, mra)),
             (ReqRcvd { mra: false }, PrepareMra) => (ReqRcvd { mra: true }, Effects::NONE),
-            (ReqRcvd { mra: true }, Received(Req)) => (self, Effects::repeat(Outgoing::Mra(Subject::REQ))),
+            (ReqRcvd { mra: true }, Received(Req)) | (ReqRcvd { .. }, Stalled) => (self, Effects::repeat(Outgoing::Mra(Subject::REQ))),
             (ReqRcvd { .. }, Rej(reason)) => (refused(reason), Effects::RECEIVED),
 
             (RepSent(retry), Received(Rtu)) => (Established(Untouched), answered(retry)),
@@ -175,7 +175,7 @@ impl State {
             (DreqRcvd { answer_by: Some(_) }, Received(Dreq)) => (self, Effects::DUPLICATE),
             (DreqRcvd { answer_by: Some(_) }, Destroy) => (Idle, drep),
 
-            (Timewait { until, after: Ending::CrossedDreqs }, ConfirmDisconnect) => (Timewait { until, after: Ending::Disconnect }, drep),
+            (Timewait { until, after: Ending::CrossedDreqs }, ConfirmDisconnect) => (Timewait { until, after: Ending::Disconnect }, Effects::NONE),
             (Timewait { until, after: Ending::CrossedDreqs }, Received(Drep)) => (Timewait { until, after: Ending::Disconnect }, Effects::RECEIVED),
             (Timewait { until, .. }, Timer(_)) if now >= until => (Idle, Effects::event(Event::TimewaitExit)),
             (Timewait { after: Ending::Reject, .. } | Idle, Received(_) | Rej(_) | Mra(..)) => return Err(Refusal::Stranger),

@@ -139,7 +139,7 @@ pub fn drive(bytes: &[u8]) {
         let (local_id, remote_id, detail) = (peer, Default::default(), step[1]);
         let (subject, reason) = (Subject(detail % 3), RejectReason((detail % 12).into()));
         let mut receive = |body| exchange.receive(&Message::new(TID, body), now);
-        let result = match step[0] % 22 {
+        let result = match step[0] % 23 {
             0 => receive(Body::Req(req)),
             1 => receive(Body::Mra(Mra {
                 local_id,
@@ -178,7 +178,7 @@ pub fn drive(bytes: &[u8]) {
             })),
             8 => receive(Body::SidrRep(SidrRep::default())),
             9 => receive(Body::SidrReq(SidrReq::default())),
-            call @ 10..=18 => {
+            call @ 10..=19 => {
                 use Input::*;
                 let calls = [
                     Accept,
@@ -187,6 +187,7 @@ pub fn drive(bytes: &[u8]) {
                     Disconnect,
                     ConfirmDisconnect,
                     PrepareMra,
+                    Stalled,
                     DataArrived,
                     Migrated,
                     Granted,
@@ -195,7 +196,7 @@ pub fn drive(bytes: &[u8]) {
             }
             wait => {
                 now = match wait {
-                    19 => now + Span::from_millis(u32::from(detail).pow(2)),
+                    20 => now + Span::from_millis(u32::from(detail).pow(2)),
                     _ => exchange.deadline().unwrap_or(now).max(now),
                 };
                 let effects = exchange.step(timer(&exchange, &times), now);

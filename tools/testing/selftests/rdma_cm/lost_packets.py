@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
 
 from lib.cmtest import load
-from lib.cmtest.hosts import PORT, SERVICE, connection, pair, pattern
+from lib.cmtest.hosts import PORT, SERVICE, connection, held_request, pair, pattern
 from lib.cmtest.ids import establish, request
 from lib.cmtest.lab import CLIENT_IP6, SERVER_IP6, Ktap, equal, has, shell, wait_for
 from lib.cmtest.mads import REQ
@@ -143,10 +143,7 @@ def the_client_rejects_the_reply_and_its_rej_is_lost(cm):
 
 
 def a_handler_that_takes_100_seconds_connects(cm):
-    listener, client = pair(cm)
-    with listener.on(CmEvent.CONNECT_REQUEST) as child:
-        child.hold()
-    server = request(listener, client).id
+    _, server, client = held_request(cm)
     event = client.poll(100)
     server.release()
     equal(event, None)
@@ -195,6 +192,17 @@ def both_ends_disconnect_a_thousand_at_once(lost):
         time.sleep(FOREVER)
         for job in (server, client):
             has(job.figures(), disconnected=1000, disconnected_again=0)
+
+
+def removing_a_device_tells_every_peer():
+    """There are more DREQs than the port will queue."""
+    count = 20_000
+    with load.server(count, ports=2) as server, load.client(count, ports=2, hold=True) as client:
+        client.run("connect", count, window=64)
+        wait_for(lambda: server.figures().connected == count)
+        shell("rdma link delete rxe_server; sleep 1; add_device server rxe rxe_server eth0")
+        shell("wait_for has_gid rxe_server ffff:c000:0201")
+        has(client.figures(), disconnected=count)
 
 
 def the_port_survives(cm, service, take_away, give_back):
@@ -282,4 +290,5 @@ for what, *case in (
 ):
     ktap.check(f"the port survives a send with {what}", the_port_survives, Probe, *case)
 ktap.run([a_silent_peer_is_unreachable, an_accept_after_100_seconds_connects, a_rebooted_peer_can_reconnect], Probe)
+ktap.run([removing_a_device_tells_every_peer])
 ktap.finish()

@@ -2,12 +2,14 @@
 """Ids on the shell library's `two_hosts`."""
 
 import subprocess
+import time
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from .ids import Session, establish
+from .ids import Session, establish, request
 from .lab import CLIENT_IP, SERVER_IP, on
 from .probe import Probe
-from .values import Fields, IbEvent, IpAddress, PortSpace
+from .values import CmEvent, Fields, IbEvent, IpAddress, PortSpace
 
 PORT = 7000
 SERVICE = IpAddress(SERVER_IP, PORT)
@@ -38,6 +40,33 @@ def connection(cm: Session, real_qps: bool = False) -> tuple[Any, Any]:
     server = establish(listener, client, real_qps)
     listener.destroy()
     return server, client
+
+
+def held_request(cm: Probe, address: IpAddress = SERVICE) -> tuple[Any, Any, Any]:
+    """A listener, the id of a request whose handler is holding, and its client."""
+    listener, client = cm.id("server").serve(address), cm.id("client").resolve(SERVICE)
+    with listener.on(CmEvent.CONNECT_REQUEST) as child:
+        child.hold()
+    return listener, request(listener, client).id, client
+
+
+def destroy_waits_for(held: Any, victim: Any, seconds: float = 0.3) -> float:
+    """Lets the handler of `held` go after `seconds`. Gives the CPU time that the destroy took."""
+
+    def destroy() -> float:
+        start = time.thread_time()
+        victim.destroy()
+        return time.thread_time() - start
+
+    with ThreadPoolExecutor() as pool:
+        destroying = pool.submit(destroy)
+        time.sleep(seconds)
+        waited = not destroying.done()
+        held.release()
+        spent = destroying.result()
+    assert waited, "destroy returned while the handler was running"
+    assert not held.status().handlers
+    return spent
 
 
 def member(cm: Session, address: str = CLIENT_IP) -> Any:
