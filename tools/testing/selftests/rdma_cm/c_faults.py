@@ -4,8 +4,6 @@
 """Faults of the C modules that need no lost packet. It is expected to fail on them."""
 
 import itertools
-import time
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from errno import ENODEV, ETIMEDOUT
 
@@ -18,6 +16,8 @@ from lib.cmtest.hosts import (
     SERVICE_ID,
     STRANGER,
     connection,
+    destroy_waits_for,
+    held_request,
     ib_connection,
     mac_of,
     member,
@@ -167,19 +167,9 @@ END
 
 
 def a_listener_destroyed_during_its_handler_waits_quietly(cm):
-    def destroy_during(handler, listener):
-        def destroy():
-            start = time.thread_time()
-            listener.destroy()
-            return time.thread_time() - start
-
-        with ThreadPoolExecutor() as pool:
-            destroying = pool.submit(destroy)
-            time.sleep(30)
-            waited = not destroying.done()
-            handler.release()
-        assert waited, "destroy returned while the handler was running"
-        assert destroying.result() < 0.01, f"it spun for {destroying.result()} s"
+    def destroy_during(held, listener):
+        spent = destroy_waits_for(held, listener, 30)
+        assert spent < 0.01, f"it spun for {spent} s"
 
     plain = cm.ib_id("rxe_server")
     plain.listen(SERVICE_ID)
@@ -189,10 +179,7 @@ def a_listener_destroyed_during_its_handler_waits_quietly(cm):
         cm.ib_id("rxe_client").send_req(path_to_server(cm), SERVICE_ID)
         destroy_during(plain.expect(IbEvent.REQ_RECEIVED).id, plain)
         for address in SERVICE, IpAddress("0.0.0.0", PORT):
-            listener, client = cm.id("server").serve(address), cm.id("client").resolve(SERVICE)
-            with listener.on(CmEvent.CONNECT_REQUEST) as child:
-                child.hold()
-            server = request(listener, client).id
+            listener, server, client = held_request(cm, address)
             destroy_during(server, listener)
             server.accept()
             client.expect(CmEvent.CONNECT_RESPONSE)

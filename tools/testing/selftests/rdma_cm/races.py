@@ -21,6 +21,8 @@ from lib.cmtest.hosts import (
     SERVICE,
     SERVICE_ID,
     connection,
+    destroy_waits_for,
+    held_request,
     mac_of,
     member,
     pair,
@@ -28,7 +30,7 @@ from lib.cmtest.hosts import (
     set_neighbour,
 )
 from lib.cmtest.ids import establish, request
-from lib.cmtest.lab import SERVER_IP, Ktap, equal, has, igmp_users, shell, wait_for
+from lib.cmtest.lab import SERVER_IP, Ktap, equal, igmp_users, shell, wait_for
 from lib.cmtest.probe import Probe, ProbeError
 from lib.cmtest.ucma import Ucma
 from lib.cmtest.values import CmEvent, IbEvent, IpAddress
@@ -116,16 +118,6 @@ def a_handler_destroys_its_id_during_resolve(cm):
     shell("wait_for has_no_ids client")
 
 
-def destroy_waits_for(held, victim):
-    """`held` has a handler that is holding."""
-    destroying = threads.submit(victim.destroy)
-    time.sleep(0.3)
-    assert not destroying.done(), "destroy returned while the handler was running"
-    held.release()
-    destroying.result()
-    has(held.status(), handlers=0)
-
-
 def destroy_against_a_running_handler(cm):
     for event in CmEvent.CONNECT_REQUEST, CmEvent.ESTABLISHED, CmEvent.DISCONNECTED:
         listener, client = pair(cm)
@@ -159,10 +151,7 @@ def both_ends_destroy_at_any_point_of_a_handshake(cm):
 
 def destroy_against_a_listeners_handler(cm):
     for address in SERVICE, ANY:
-        listener, client = cm.id("server").serve(address), cm.id("client").resolve(SERVICE)
-        with listener.on(CmEvent.CONNECT_REQUEST) as child:
-            child.hold()
-        server = request(listener, client).id
+        listener, server, _ = held_request(cm, address)
         destroy_waits_for(server, listener)
         server.destroy()
 
