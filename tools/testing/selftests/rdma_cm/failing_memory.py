@@ -17,9 +17,9 @@ from contextlib import contextmanager, suppress
 from errno import EADDRNOTAVAIL, EBUSY, ENODEV
 
 from lib.cmtest.admin import MODULES
-from lib.cmtest.fabric import CLIENT, control
+from lib.cmtest.fabric import CLIENT, control, register_service, shell
 from lib.cmtest.hosts import GROUP, PORT, SERVICE, connection
-from lib.cmtest.lab import CLIENT_IP, Ktap, equal, fails, igmp_users, kernel_log, read, shell, write
+from lib.cmtest.lab import CLIENT_IP, Ktap, equal, fails, igmp_users, kernel_log, read, write
 from lib.cmtest.probe import Probe
 from lib.cmtest.values import CmEvent, IbAddress, IpAddress, PortSpace
 
@@ -29,7 +29,7 @@ REFUSALS = CmEvent.REJECTED, CmEvent.UNREACHABLE, CmEvent.CONNECT_ERROR
 ANY = IpAddress("0.0.0.0", PORT)
 # How many calls below a module an allocation may be. Far down, a driver's vmalloc logs its failure,
 # and sysfs makes a hundred allocations that all fail the same call.
-DEEP, SHALLOW = 32, 9
+DEEP, SHALLOW = 32, 8
 
 
 class Failslab:
@@ -134,12 +134,7 @@ def wildcard_listener(cm, space=PortSpace.TCP):
 
 def handshake(cm, client, create_qp=None, datagram=False):
     """Runs until each end knows how it went, and says whether it went well."""
-    try:
-        insist(client.connect)
-    except OSError as error:
-        # On iWARP, TCP remembers the ports of the first try.
-        equal(error.errno, EADDRNOTAVAIL)
-        return False
+    insist(client.connect)
     waiting, established = {client}, False
     while waiting:
         event = cm.poll(GIVE_UP)
@@ -179,9 +174,15 @@ def accept_with_qps(cm, failure):
     assert established or failure.fired
 
 
+def create_a_qp(cm, failure):
+    client = routed_client(cm)
+    with failure:
+        insist(client.create_qp)
+
+
 def iwarp(cm, failure):
     def create_qp(end):
-        # siw's vmalloc would log its failure.
+        # `create_a_qp` covers this, and does not reach siw's vmalloc.
         with failure.paused():
             end.create_qp()
 
@@ -191,7 +192,12 @@ def iwarp(cm, failure):
         insist(listener.listen, 1)
         client = routed_client(cm)
         create_qp(client)
-        established = handshake(cm, client, create_qp)
+        try:
+            established = handshake(cm, client, create_qp)
+        except OSError as error:
+            # TCP remembers the ports of the first try.
+            equal(error.errno, EADDRNOTAVAIL)
+            established = False
         if established:
             insist(client.disconnect)
             client.expect(CmEvent.DISCONNECTED, None, GIVE_UP)
@@ -240,6 +246,14 @@ def join(cm, failure):
     equal(igmp_users("client", GROUP.host), 0)
 
 
+def look_up_a_service(cm, failure):
+    register_service(1, b"archive")
+    client = cm.id(space=PortSpace.IB)
+    client.bind(IbAddress.with_port(CLIENT.host, 0))
+    with failure:
+        insist_on_event(client, CmEvent.ADDRINFO_RESOLVED, lambda: client.resolve_ib_service(name=b"archive"))
+
+
 def add_a_device(cm, failure):
     """A module may turn the device down. Otherwise a wildcard listener is on it, or the log says why not."""
     control("remove", CLIENT.adapter)
@@ -264,14 +278,14 @@ def try_each(scenario, modules, depth):
         assert failslab.each(module, scenario, depth), f"no allocation of {module}'s was made to fail"
 
 
-def nothing_is_left():
+def nothing_is_left(tear_down):
     equal(shell("rdma resource show cm_id"), "")
-    shell("[[ ! -d /sys/module/ib_sim ]] || rmmod ib_sim; remove_hosts")
+    shell(tear_down)
 
 
-# Each group's set-up, and its scenarios with the modules that allocate in them.
+# Each group's set-up and tear-down, and its scenarios with the modules that allocate in them.
 GROUPS = {
-    "two_hosts rxe": [
+    ("rxe", "two_hosts rxe", "remove_hosts"): [
         (connect_and_accept, MODULES, DEEP),
         (accept_with_qps, MODULES, SHALLOW),
         (sidr, MODULES, DEEP),
@@ -279,9 +293,16 @@ GROUPS = {
         (destroy, MODULES, DEEP),
         (join, ["rdma_cm"], DEEP),
     ],
-    "two_hosts siw": [(iwarp, ["rdma_cm"], DEEP)],
+    ("siw", "two_hosts siw", "remove_hosts"): [(iwarp, ["rdma_cm"], DEEP), (create_a_qp, ["rdma_cm"], SHALLOW)],
     # The simulated adapter is much quicker to add than rxe.
-    "add_namespace server; load-test-module ib_sim": [(add_a_device, MODULES, SHALLOW)],
+    ("InfiniBand", "ib_fabric; ipoib_hosts", "remove_ipoib_hosts; remove_ib_fabric; remove_hosts"): [
+        (connect_and_accept, MODULES, DEEP),
+        (join, ["rdma_cm"], DEEP),
+        (look_up_a_service, ["rdma_cm"], DEEP),
+    ],
+    ("sim", "add_namespace server; load-test-module ib_sim", "rmmod ib_sim; remove_hosts"): [
+        (add_a_device, MODULES, SHALLOW)
+    ],
 }
 
 # Filling ib_core's receive rings would be most of the time that adding a device takes.
@@ -290,10 +311,10 @@ shell("""modprobe -r rdma_ucm
     modprobe rdma_ucm""")
 ktap = Ktap()
 failslab = Failslab()
-for set_up, scenarios in GROUPS.items():
+for (label, set_up, tear_down), scenarios in GROUPS.items():
     if chosen := [each for each in scenarios if each[0].__name__ in sys.argv[1:] or not sys.argv[1:]]:
         shell(set_up)
         for scenario, *reach in chosen:
-            ktap.check(scenario.__name__.replace("_", " "), try_each, scenario, *reach)
-        ktap.run([nothing_is_left])
+            ktap.check(f"{label}: {scenario.__name__.replace('_', ' ')}", try_each, scenario, *reach)
+        ktap.run([nothing_is_left], tear_down, label=label)
 ktap.finish()
