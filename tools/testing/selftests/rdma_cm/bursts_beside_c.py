@@ -68,12 +68,16 @@ def sent():
     return [load.messages("rxe0", group) + peers_messages(group) for group in ("cm_tx_retries", "cm_tx_msgs")]
 
 
-def with_few_retries(*arguments):
-    before = sent()
-    traffic(*arguments)
+def few_retries_since(before):
     retries, messages = (now - then for now, then in zip(sent(), before, strict=True))
     print(f"# {retries} retries in {messages} messages")
     assert retries < messages * 0.02
+
+
+def with_few_retries(*arguments):
+    before = sent()
+    traffic(*arguments)
+    few_retries_since(before)
 
 
 if sys.argv[1:] == ["relay"]:
@@ -89,9 +93,11 @@ shell("""peer cm-use c; peer load-test-module cm_load
 subprocess.run(["peer", os.path.abspath(__file__), "relay"], check=True)
 ktap = Ktap()
 for role, kind, address in (("client", (PeerJob, load.Job), CLIENT_IP), ("server", (load.Job, PeerJob), SERVER_IP)):
+    start = sent()
     ktap.check(f"{role}: slow accepts", with_few_retries, kind, address, "queue", 100, 30_000)
     ktap.check(f"{role}: accepts slower than the early retry", traffic, kind, address, "queue", 2, 2_000_000)
     ktap.check(f"{role}: slow rejects", with_few_retries, kind, address, "reject", 100, 0, 20_000)
     ktap.check(f"{role}: mass rejects", with_few_retries, kind, address, "reject", 2000)
     ktap.check(f"{role}: a burst of 5,000", with_few_retries, kind, address, "accept", 5000)
+    ktap.check(f"{role}: few retries in all", few_retries_since, start)
 ktap.finish()

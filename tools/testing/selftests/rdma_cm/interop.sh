@@ -5,10 +5,26 @@
 # shellcheck source=tools/testing/selftests/rdma_cm/lib/lib.sh
 . "$(dirname "$0")/lib/lib.sh"
 
+# rejected_by_the_application ADDRESS [COMMAND...]: COMMAND runs once the server listens.
 rejected_by_the_application() {
 	on "$SERVER" bounded "$LIB/reject.py" "$1" 7174 &
 	wait_for is_listening "$SERVER" 7174
+	"${@:2}"
 	rping_is_rejected "$1" 28
+	wait $!
+}
+
+mras_sent() { cat /sys/class/infiniband/rxe0/ports/1/cm_tx_msgs/mra; }
+
+has_sent_mras_beyond() { (($(mras_sent) > $1)); }
+
+# The application is stopped until the client has repeated its request.
+rejected_after_an_mra() {
+	local before
+	before=$(mras_sent)
+	rejected_by_the_application "$1" pkill -STOP -f "python3 $LIB/reject.py" &
+	wait_for has_sent_mras_beyond "$before"
+	pkill -CONT -f "python3 $LIB/reject.py"
 	wait $!
 }
 
@@ -39,15 +55,15 @@ exchange_messages() {
 		check "$1 $role: a reject by the application" as "$role" rejected_by_the_application
 		check "$1 $role: SIDR" as "$role" udaddy_to
 	done
+	check "$1 server: a reject after an MRA" as server rejected_after_an_mra
 	kill "$capture"
 	wait "$capture"
 }
 
 # The distinct messages that this guest sent, as tshark reads them.
-# Whether an MRA is needed depends on timing.
 dissect() {
 	tshark -n -r "/results/$1.pcap" -T json --no-duplicate-keys -J infiniband \
-		-Y 'ip.src == 192.0.2.1 && infiniband.mad.mgmtclass == 7 && infiniband.mad.attributeid != 0x11' |
+		-Y 'ip.src == 192.0.2.1 && infiniband.mad.mgmtclass == 7' |
 		jq -f "$LIB/stable_fields.jq" | tee "/results/$1.json"
 }
 
@@ -55,7 +71,7 @@ sends_the_same_fields() {
 	local ours
 	ours=$(dissect tested)
 	expect_equal "$(jq -r '[.[]["infiniband.mad.attributeid"]] | unique | join(" ")' <<<"$ours")" \
-		'0x0010 0x0012 0x0013 0x0014 0x0015 0x0016 0x0017 0x0018'
+		'0x0010 0x0011 0x0012 0x0013 0x0014 0x0015 0x0016 0x0017 0x0018'
 	diff -u <(dissect reference) - <<<"$ours"
 }
 
