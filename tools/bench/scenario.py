@@ -79,11 +79,14 @@ class Meter:
             return float(job.run(verb, count, window=window).elapsed_ns / count / 1000)
 
     def cost(self, job: Job, verb: str, count: int, window: int = 1) -> float:
-        """The same or, when instructions are counted, that and the work that each defers."""
+        return self.with_deferred(lambda: self.elapsed(job, verb, count, window), count)
+
+    def with_deferred(self, time_each: Callable[[], float], count: int) -> float:
+        """When instructions are counted, lets earlier work end first, and adds the work that is deferred."""
         if not self.counted:
-            return self.elapsed(job, verb, count, window)
+            return time_each()
         time.sleep(SETTLE_SECONDS)
-        each = self.elapsed(job, verb, count, window)
+        each = time_each()
         return each + max(deferred_ns() - self.background_ns, 0) / count / 1000
 
     def duration(self, action: Callable[[], object], count: int) -> float:

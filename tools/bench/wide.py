@@ -5,7 +5,9 @@ import glob
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
+from cmtest.hosts import NOBODY
 from cmtest.lab import CLIENT_IP, SERVER_IP, SERVER_IP6, has, on, read, shell, wait_for, write
 from cmtest.load import Job, client, server
 from headline import cycle_cost
@@ -40,6 +42,14 @@ def rejects(meter: Meter, count: int) -> float:
         cost = meter.cost(job, "connect", count, count)
         has(job.figures(), rejected=count + 1)
     return cost
+
+
+@at_two_sizes("{} resolves of a dead neighbour", 1000, 10_000)
+def unanswered(meter: Meter, count: int) -> float:
+    with client(count, dst=NOBODY.host) as job:
+        cost = meter.duration(lambda: job.run("connect", count, window=count, wait=False), count)
+        has(job.figures(), ids=count, failed=0)
+        return cost + meter.cost(job, "destroy", count)
 
 
 @at_two_sizes("{} joins, then leaves", 100, 1000)
@@ -107,7 +117,8 @@ def mutual(meter: Meter, count: int) -> float:
 def removal(meter: Meter, count: int) -> float:
     with server(count) as serving, client(count, hold=True) as job:
         job.run("connect", count, window=64)
-        each = meter.duration(lambda: subprocess.run(["rdma", "link", "delete", "rxe_server"], check=True), count)
+        delete = partial(subprocess.run, ["rdma", "link", "delete", "rxe_server"], check=True)
+        each = meter.with_deferred(partial(meter.duration, delete, count), count)
         has(serving.figures(), removed=count + 1, ids=0)
     shell("add_device server rxe rxe_server eth0; wait_for has_gid rxe_server ffff:c000:0201")
     return each
