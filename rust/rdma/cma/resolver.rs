@@ -11,7 +11,6 @@ use kernel::{
     error::to_result,
     prelude::*,
     sync::{
-        aref::ARef,
         atomic::{Acquire, Atomic, AtomicFlag, Full, Relaxed, Release},
         Arc,
     },
@@ -25,6 +24,9 @@ use proto::cma::Addr;
 pub trait Resolved: Send + Sync + Sized + 'static {
     /// What the starter of a resolution wants handed back with its result.
     type Note: Send + Sync;
+
+    /// The namespace to resolve in.
+    fn net(&self) -> &Net;
 
     /// Gets the source address that the route chose, and the link. It may sleep.
     fn resolved(this: &Arc<Self>, note: &Self::Note, result: Result<(Addr, Link)>);
@@ -88,7 +90,6 @@ struct Request<T: Resolved> {
     ended: AtomicFlag,
     target: Arc<T>,
     note: T::Note,
-    _net: ARef<Net>,
 }
 
 /// The callbacks that have not handed in their sheets.
@@ -113,15 +114,15 @@ impl<T: Resolved> Resolution<T> {
     /// Starts to resolve `destination`, on `interface` unless that is zero. A missing route is
     /// reported at once, and all else to `target`.
     pub fn start(
-        (target, note): (&Arc<T>, T::Note),
-        net: &Net,
+        target: &Arc<T>,
+        note: T::Note,
         interface: u32,
         source: &Addr,
         destination: &Addr,
         timeout_ms: usize,
     ) -> Result<Self> {
         let link = bindings::rdma_dev_addr {
-            net: net.as_raw(),
+            net: target.net().as_raw(),
             bound_dev_if: interface as c_int,
             ..Default::default()
         };
@@ -134,12 +135,12 @@ impl<T: Resolved> Resolution<T> {
             ended: AtomicFlag::new(false),
             target: target.clone(),
             note,
-            _net: net.into(),
         };
         let request = Arc::new(request, GFP_KERNEL)?;
         let (mut source, destination) = (address::to_c(source), address::to_c(destination));
         let lent = request.clone();
-        // SAFETY: The addresses are copied. The reference in `lent` keeps `link` and its namespace.
+        // SAFETY: The addresses are copied. The reference in `lent` keeps `link`, and the target
+        // from which its namespace is borrowed.
         to_result(unsafe {
             bindings::rdma_resolve_ip(
                 ptr::from_mut(&mut source).cast(),

@@ -62,7 +62,7 @@ impl Id {
         let mut inner = self.shared.lock();
         let outcome = address
             .map_err(Fault::from)
-            .and_then(|address| self.bind_locked(&mut inner, address, None));
+            .and_then(|address| self.bind_locked(&mut inner, address, None).map(drop));
         self.explain_between(&inner, Operation::Bind, address.ok(), None, outcome)
     }
 
@@ -92,13 +92,14 @@ impl Id {
         Ok((link, self.port_for(inner, address, &link)?))
     }
 
-    /// Binds an idle id. Knowing the `destination` lets it share a port with other connections.
+    /// Binds an idle id, and returns its source. Knowing the `destination` lets it share a port
+    /// with other connections.
     pub(super) fn bind_locked(
         self: &Arc<Self>,
         inner: &mut Locked<'_>,
         address: Addr,
         destination: Option<&Addr>,
-    ) -> Outcome {
+    ) -> Outcome<Addr> {
         if !matches!(inner.state, State::Idle) {
             return Err(inner.wrong_state());
         }
@@ -141,7 +142,10 @@ impl Id {
         }))?;
 
         let source = address.with_port(lease.port());
-        inner.set_destination(destination.unwrap_or(&Addr::wildcard(address.family())));
+        match destination {
+            Some(peer) => inner.set_destination(peer),
+            None => inner.set_destination(&Addr::wildcard(address.family())),
+        }
         match home {
             Some((link, choice)) => {
                 self.attach(inner, choice, &source)?;
@@ -151,6 +155,6 @@ impl Id {
         }
         (inner.options, inner.lease) = (options, Some(lease));
         enter(inner, State::Bound);
-        Ok(())
+        Ok(source)
     }
 }

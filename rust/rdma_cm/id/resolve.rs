@@ -29,7 +29,7 @@ use rdma::{
         resolver::{Resolution, Resolved},
         sa::{self, field, ServiceRecord},
     },
-    net::NetDevice,
+    net::{Net, NetDevice},
 };
 
 const SERVICE_TIMEOUT_MS: usize = 2000;
@@ -76,15 +76,17 @@ impl Id {
         destination: Result<Addr>,
         timeout_ms: usize,
     ) -> Outcome {
-        if !matches!(inner.state, State::Bound) {
+        let was_bound = matches!(inner.state, State::Bound);
+        let source = if was_bound {
+            inner.source().ok_or(EINVAL)?
+        } else {
             let source =
                 source?.map_or_else(|| destination.map(|peer| peer.default_source()), Ok)?;
             let peer = destination
                 .ok()
                 .filter(|peer| peer.family() == source.family());
-            self.bind_locked(inner, source, peer.as_ref())?;
-        }
-        let source = inner.source().ok_or(EINVAL)?;
+            self.bind_locked(inner, source, peer.as_ref())?
+        };
         let mut destination = destination
             .ok()
             .filter(|peer| peer.family() == source.family())
@@ -94,10 +96,11 @@ impl Id {
             Addr::Ib(_) => false,
             Addr::Ip(_) => !destination.is_wildcard() || self.lo_serves(inner, &destination),
         };
-        if by_ip && destination.is_unspecified() {
+        let means_loopback = by_ip && destination.is_unspecified();
+        if means_loopback {
             destination = destination.on_loopback();
         }
-        if inner.destination() != Some(destination) {
+        if was_bound || means_loopback {
             inner.set_destination(&destination);
             bind::restate(inner);
         }
@@ -123,14 +126,8 @@ impl Id {
             self.conclude(inner, Step::Addr, outcome);
             return Ok(());
         }
-        let resolution = Resolution::start(
-            (self, question),
-            self.shared.net(),
-            interface,
-            &source,
-            &destination,
-            timeout_ms,
-        );
+        let resolution =
+            Resolution::start(self, question, interface, &source, &destination, timeout_ms);
         let resolution = resolution.map_err(Fault::blaming(Cause::NoRoute))?;
         enter(
             inner,
@@ -249,6 +246,10 @@ impl Id {
 
 impl Resolved for Id {
     type Note = AddrQuestion;
+
+    fn net(&self) -> &Net {
+        self.shared.net()
+    }
 
     fn resolved(this: &Arc<Self>, question: &AddrQuestion, found: Result<(Addr, Link)>) {
         if let Ok(answer) = &found {
