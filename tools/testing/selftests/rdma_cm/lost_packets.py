@@ -200,7 +200,8 @@ def removing_a_device_tells_every_peer():
     with load.server(count, ports=2) as server, load.client(count, ports=2, hold=True) as client:
         client.run("connect", count, window=64)
         wait_for(lambda: server.figures().connected == count)
-        shell("rdma link delete rxe_server; sleep 1; add_device server rxe rxe_server eth0")
+        # At this priority the port sends only while the removal waits for it.
+        shell("chrt --fifo 1 rdma link delete rxe_server; sleep 1; add_device server rxe rxe_server eth0")
         shell("wait_for has_gid rxe_server ffff:c000:0201")
         has(client.figures(), disconnected=count)
 
