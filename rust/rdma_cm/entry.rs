@@ -24,7 +24,7 @@ use rdma::{
     cma::{
         address,
         event::{consumer_data, Params},
-        id::{Consumer, Creator, Host, Nesting},
+        id::{Consumer, Creator, Host},
         qp::{Attributes, Blueprint},
     },
     export::errno,
@@ -251,7 +251,7 @@ rdma::exports! {
     ) -> c_int {
         // SAFETY: By the contract.
         let (id, params, ece) = unsafe { (own(id), Params::from_c(params), *ece) };
-        let handler = id.shared.lock_handler(Nesting::Outermost);
+        let handler = id.lock_handler();
         errno(id.connect(&handler, params, ece))
     }
 
@@ -282,7 +282,7 @@ rdma::exports! {
 
     unsafe fn rdma_lock_handler(id: *mut rdma_cm_id) {
         // SAFETY: By the contract.
-        core::mem::forget(unsafe { own(id) }.shared.lock_handler(Nesting::Outermost));
+        core::mem::forget(unsafe { own(id) }.lock_handler());
     }
 
     unsafe fn rdma_unlock_handler(id: *mut rdma_cm_id) {

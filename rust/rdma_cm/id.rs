@@ -45,7 +45,7 @@ use rdma::{
     net::Net,
     trace::rdma_cma as trace,
 };
-use state::{Listener, Phase, Progress, State};
+use state::{Listener, Phase, Progress, Role, State};
 
 /// The id one layer down. Dropping it waits for its handler, so no lock may be held then.
 enum Transport {
@@ -59,9 +59,7 @@ pub(crate) struct Inner {
     state: State,
     options: options::Options,
     pending: events::Pending,
-    /// It was made for a request.
-    passive: bool,
-
+    role: Role,
     /// The place in `Namespace::ids`.
     number: u32,
     /// Only a datagram id has one.
@@ -177,8 +175,7 @@ impl Id {
             state: State::Idle,
             options: Default::default(),
             pending: Default::default(),
-            passive: false,
-
+            role: Role::Active,
             number: 0,
             qkey: (qp_type == bindings::IB_QPT_UD).then(QKeySlot::default),
             lease: None,
@@ -222,8 +219,17 @@ impl Id {
         Ok(())
     }
 
+    /// Takes the lock under which the consumer's handler runs. No lock of the id may be held.
+    pub(crate) fn lock_handler(&self) -> HandlerGuard<'_> {
+        let nesting = match cfg!(CONFIG_LOCKDEP) && self.shared.lock().role == Role::Listener {
+            true => Nesting::Listener,
+            false => Nesting::Outermost,
+        };
+        self.shared.lock_handler(nesting)
+    }
+
     pub(crate) fn destroy(self: &Arc<Self>) {
-        self.destroy_under(self.shared.lock_handler(Nesting::Outermost));
+        self.destroy_under(self.lock_handler());
     }
 
     fn destroy_under(self: &Arc<Self>, handler: HandlerGuard<'_>) {
@@ -253,7 +259,7 @@ impl Id {
 
     /// Tells the consumer that `adapter` is going, if the id is on it.
     pub(crate) fn device_removed(self: &Arc<Self>, adapter: &Arc<Adapter>) {
-        let handler = self.shared.lock_handler(Nesting::Outermost);
+        let handler = self.lock_handler();
         let mut inner = self.shared.lock();
         let attached = inner
             .attachment()

@@ -100,11 +100,14 @@ unsafe extern "C" fn run<H: Host>(work: *mut bindings::work_struct) {
     H::run(unsafe { Arc::from_raw(work.byte_sub(offset).cast::<H>()) });
 }
 
-/// The reasons to hold more than one handler lock, in the order in which they nest.
+/// Lockdep's subclasses of the handler lock, in the order in which they nest.
 #[derive(Clone, Copy)]
 pub enum Nesting {
     /// No other is held.
     Outermost,
+    /// The same, for a listener's. nvmet destroys its listener under a lock that the handlers of
+    /// its connections take, so lockdep must tell the two apart.
+    Listener,
     /// A new connection's, under its listener's.
     Child,
     /// That of an id that consumers never see, which may be opened or destroyed from any handler.

@@ -9,7 +9,7 @@ use super::{
     enter,
     multicast::News,
     qp,
-    state::{Phase, Progress, Step},
+    state::{Phase, Progress, Role, Step},
     Id, Locked, State,
 };
 use crate::{
@@ -23,7 +23,7 @@ use rdma::{
     bindings,
     cma::{
         event::Event,
-        id::{self, HandlerGuard, Nesting},
+        id::{self, HandlerGuard},
     },
 };
 
@@ -119,7 +119,7 @@ impl Id {
     fn next_hop_due(&self, inner: &mut Locked<'_>) -> Option<Due> {
         inner.next_hop.as_ref().filter(|watch| watch.has_moved())?;
         // Servers take UNREACHABLE to mean that the connection was never established.
-        if inner.passive && inner.state.phase() == Some(Phase::Established) {
+        if inner.role == Role::Passive && inner.state.phase() == Some(Phase::Established) {
             return Some(Due::Disconnect);
         }
         inner.next_hop = None;
@@ -127,7 +127,7 @@ impl Id {
             inner.state,
             State::Disconnected | State::Connection(Phase::Closing | Phase::Failed | Phase::Closed)
         );
-        if is_over || inner.passive {
+        if is_over || inner.role == Role::Passive {
             return None;
         }
         self.note_failure(inner, Cause::NeighbourMoved);
@@ -196,6 +196,6 @@ impl Id {
 
     pub(crate) fn attend(self: &Arc<Self>) {
         manager().queue.started();
-        self.deliver_pending(self.shared.lock_handler(Nesting::Outermost));
+        self.deliver_pending(self.lock_handler());
     }
 }

@@ -14,7 +14,7 @@ use rdma::{
     cma::{
         event::{Event, Params},
         ib::{self, Patience},
-        id::{HandlerGuard, Nesting},
+        id::HandlerGuard,
         HandedBack,
     },
     mad::AhAttr,
@@ -255,7 +255,7 @@ impl ib::Handler for Id {
     }
 
     fn event(this: &Arc<Self>, event: ib::Event<'_>) -> Result<(), HandedBack> {
-        let handler = this.shared.lock_handler(Nesting::Outermost);
+        let handler = this.lock_handler();
         let mut inner = this.shared.lock();
         let phase = match (&inner.state, &event) {
             (State::Disconnected, ib::Event::TimewaitOver) => Phase::Closed,

@@ -148,7 +148,7 @@ impl iw::Handler for Id {
         let ends = event
             .ends
             .map(|(own, peer)| (own.unmapped(), peer.unmapped()));
-        let listening = listener.shared.lock_handler(Nesting::Outermost);
+        let listening = listener.shared.lock_handler(Nesting::Listener);
         if let Some(successor) = ends.and_then(|(own, _)| listener.successor(offer.device(), &own))
         {
             drop(listening);
@@ -194,7 +194,7 @@ impl iw::Handler for Id {
     }
 
     fn event(this: &Arc<Self>, stage: Stage, event: &iw::Event<'_>) -> Result<(), HandedBack> {
-        let handler = this.shared.lock_handler(Nesting::Outermost);
+        let handler = this.lock_handler();
         let mut inner = this.shared.lock();
         if inner.state.phase().is_none() {
             return Ok(());

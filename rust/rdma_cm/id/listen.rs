@@ -4,7 +4,7 @@
 
 use super::{
     bind, enter,
-    state::{Backlog, Listener, Wildcard},
+    state::{Backlog, Listener, Role, Wildcard},
     Id, Locked, State, Transport,
 };
 use crate::{
@@ -76,6 +76,7 @@ impl Id {
             false => lease.restate(claim),
         }
         inner.options.reusable = false;
+        inner.role = Role::Listener;
         enter(&mut inner, State::Listening(listener));
         drop(inner);
 
@@ -96,6 +97,7 @@ impl Id {
     fn undo_listen(self: &Arc<Self>) {
         let mut inner = self.shared.lock();
         if matches!(inner.state, State::Listening(_)) {
+            inner.role = Role::Active;
             let former = enter(&mut inner, State::Bound);
             bind::restate(&inner);
             drop(inner);
@@ -205,6 +207,7 @@ impl Id {
         let open = || {
             let mut inner = hidden.shared.lock();
             inner.options = options;
+            inner.role = Role::Listener;
             inner.show_tos(options.tos.unwrap_or(0));
 
             inner.set_destination(&Addr::wildcard(source.family()));

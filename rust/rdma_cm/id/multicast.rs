@@ -22,7 +22,7 @@ use rdma::{
     bindings,
     cma::{
         event::Event,
-        id::{HandlerGuard, Nesting},
+        id::HandlerGuard,
         sa::{self, field, GroupRecord},
     },
     gid,
@@ -299,7 +299,7 @@ impl Id {
         drop(inner);
         drop(group);
         if in_handler {
-            drop(self.shared.lock_handler(Nesting::Outermost));
+            drop(self.lock_handler());
         }
     }
 

@@ -2,7 +2,7 @@
 
 //! What an id tells the administrator.
 
-use super::{Id, Locked, Phase};
+use super::{Id, Locked, Phase, Role};
 use crate::{
     entry::manager,
     explain::{self, endpoint, Cause, Outcome},
@@ -35,7 +35,7 @@ fn record(
     peer: Option<Addr>,
     cause: Cause,
 ) {
-    let (source, destination) = if inner.passive {
+    let (source, destination) = if inner.role == Role::Passive {
         (peer, own)
     } else {
         (own, peer)
@@ -113,7 +113,7 @@ impl Id {
 
     /// Records why a connection failed.
     pub(super) fn note_failure(&self, inner: &Locked<'_>, cause: Cause) {
-        let operation = if inner.passive {
+        let operation = if inner.role == Role::Passive {
             Operation::Accept
         } else {
             Operation::Connect
@@ -133,7 +133,7 @@ impl Id {
             .state
             .phase()
             .and_then(Phase::waiting_since)
-            .filter(|_| !inner.passive)
+            .filter(|_| inner.role != Role::Passive)
         {
             manager()
                 .diagnostics

@@ -4,7 +4,7 @@
 
 use super::{
     enter,
-    state::{Backlog, Listener},
+    state::{Backlog, Listener, Role},
     Id, Locked, Phase, State, Transport,
 };
 use crate::{
@@ -113,7 +113,7 @@ impl Id {
         link: &Link,
         choice: Choice,
     ) -> Result {
-        inner.passive = true;
+        inner.role = Role::Passive;
 
         inner.set_destination(peer);
         inner.set_link(link);
@@ -391,7 +391,7 @@ pub(super) fn receive(
     };
     trace::req_handler(listener.shared.traced(), kind as c_int);
 
-    let listening = listener.shared.lock_handler(Nesting::Outermost);
+    let listening = listener.shared.lock_handler(Nesting::Listener);
     let child = arrival
         .check_qp_type()
         .and_then(|()| listener.new_child(&listening, listener.shared.space(), request.qp_type));

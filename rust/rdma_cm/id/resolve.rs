@@ -25,7 +25,6 @@ use rdma::{
     bindings,
     cma::{
         address::Link,
-        id::Nesting,
         resolver::{Resolution, Resolved},
         sa::{self, field, ServiceRecord},
     },
@@ -255,7 +254,7 @@ impl Resolved for Id {
         if let Ok(answer) = &found {
             this.namespace.answers.keep(question, answer);
         }
-        let handler = this.shared.lock_handler(Nesting::Outermost);
+        let handler = this.lock_handler();
         let mut inner = this.shared.lock();
         if !matches!(
             inner.state,

@@ -19,6 +19,15 @@ use rdma::{
     cma::{resolver::Resolution, sa},
 };
 
+/// The part that an id plays. Unlike its state, this outlasts its device.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Role {
+    Active,
+    Listener,
+    /// It was made for a request.
+    Passive,
+}
+
 pub(super) enum State {
     Idle,
     Bound,

@@ -30,7 +30,7 @@ from lib.cmtest.hosts import (
     set_neighbour,
 )
 from lib.cmtest.ids import establish, request
-from lib.cmtest.lab import SERVER_IP, Ktap, equal, igmp_users, shell, wait_for
+from lib.cmtest.lab import SERVER_IP, Ktap, equal, igmp_users, kernel_log, shell, wait_for
 from lib.cmtest.probe import Probe, ProbeError
 from lib.cmtest.ucma import Ucma
 from lib.cmtest.values import CmEvent, IbEvent, IpAddress
@@ -38,7 +38,7 @@ from lib.cmtest.values import CmEvent, IbEvent, IpAddress
 ROUNDS = 12
 ANY = IpAddress("0.0.0.0", PORT)
 random = Random(1)
-threads = ThreadPoolExecutor(8)
+background = ThreadPoolExecutor(1)
 
 
 def race(*runners):
@@ -51,7 +51,9 @@ def race(*runners):
         runner()
 
     delays = [random.choice([0, 0.001, 0.01]) * random.random() for _ in runners]
-    list(threads.map(run, runners, delays))
+    # A used pool can miscount its idle threads, and start too few to fill the barrier.
+    with ThreadPoolExecutor(len(runners)) as threads:
+        list(threads.map(run, runners, delays))
 
 
 def may_lose(call, *arguments):
@@ -156,6 +158,18 @@ def destroy_against_a_listeners_handler(cm):
         server.destroy()
 
 
+def destroy_a_listener_under_a_lock_that_its_connections_take(cm):
+    """nvmet does, with nvmet_config_sem, if a command arrives before the RTU. Lockdep must accept it."""
+    for address in SERVICE, ANY:
+        listener = cm.id("server").serve(address)
+        with listener.on(CmEvent.ESTABLISHED) as child:
+            child.call("query", guarded=True)
+        establish(listener, cm.id("client").resolve(SERVICE)).destroy()
+        with kernel_log() as log:
+            listener.call("destroy", guarded=True)
+        equal([line for line in log if "WARNING" in line], [])
+
+
 def destroy_against_a_timeout(cm):
     """The requests go to a MAC address that nobody has, and time out after 8 ms."""
     path = path_to_server(cm) | {"dmac": bytes.fromhex(OTHER_MAC.replace(":", "")), "packet_life_time": 0}
@@ -245,7 +259,7 @@ def destroy_against_device_removal(cm):
 def listen_and_destroy_against_a_new_device(cm):
     """Wildcard listeners come and go while each is being extended to a device, and taken off it."""
     listeners = [cm.id("server").serve(IpAddress("0.0.0.0", PORT + number)) for number in range(ROUNDS)]
-    plugging = threads.submit(
+    plugging = background.submit(
         shell,
         """ip -n server link add spare type veth
         for _ in 1 2; do on server rdma link add rxe_spare type rxe netdev spare; rdma link delete rxe_spare; done
@@ -262,7 +276,7 @@ def listen_and_destroy_against_a_new_device(cm):
 def removal_waits_until_the_consumer_destroys_its_id(cm):
     _, client = connection(cm, real_qps=True)
     client.returns(CmEvent.DEVICE_REMOVAL, 0)
-    removal = threads.submit(shell, "rdma link delete rxe_client")
+    removal = background.submit(shell, "rdma link delete rxe_client")
     client.expect(CmEvent.DEVICE_REMOVAL)
     time.sleep(0.3)
     assert not removal.done(), "the device went while an id was using it"
@@ -278,6 +292,7 @@ KERNEL = [
     destroy_against_a_running_handler,
     both_ends_destroy_at_any_point_of_a_handshake,
     destroy_against_a_listeners_handler,
+    destroy_a_listener_under_a_lock_that_its_connections_take,
     destroy_against_a_timeout,
     one_connections_events_keep_their_order,
     destroy_against_a_join,

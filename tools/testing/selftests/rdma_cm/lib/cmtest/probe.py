@@ -147,7 +147,7 @@ class ProbeId(Id):
     session: Probe
 
     def call(self, name: str, /, **arguments: Any) -> Fields:
-        """Any command. With `locked=True` it runs under rdma_lock_handler()."""
+        """Any command. It runs under rdma_lock_handler() if `locked`, and a lock of the consumer's if `guarded`."""
         return self.session.call(name, id=self.handle, **arguments)
 
     @contextmanager

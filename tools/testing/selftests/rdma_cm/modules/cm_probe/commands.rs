@@ -25,6 +25,7 @@ pub(crate) fn run(
 ) -> Result<c_int> {
     let (name, arguments) = Arguments::parse(line);
     let handle = arguments.number("id")?;
+    let _guard = arguments.has("guarded").then(|| session.guard.lock());
 
     if let (Some(handler), "sleep" | "hold") = (&mut handler, name) {
         handler.publish();

@@ -21,6 +21,9 @@ pub(crate) struct Session {
     /// Signals any change to `state`.
     #[pin]
     changed: CondVar,
+    /// Stands for a consumer's own lock. A command holds it if it says `guarded`.
+    #[pin]
+    pub(crate) guard: Mutex<()>,
 }
 
 #[derive(Default)]
@@ -47,6 +50,7 @@ impl Session {
         let session = pin_init!(Self {
             state <- new_mutex!(State::default()),
             changed <- new_condvar!(),
+            guard <- new_mutex!(()),
         });
         Arc::pin_init(session, SPARED)
     }
