@@ -229,7 +229,11 @@ impl Id {
     }
 
     pub(crate) fn destroy(self: &Arc<Self>) {
-        self.destroy_under(self.lock_handler());
+        let is_unused = || matches!(self.shared.lock().state, State::Idle | State::Bound);
+        self.destroy_under(match cfg!(CONFIG_LOCKDEP) && is_unused() {
+            true => self.shared.lock_handler(Nesting::Innermost),
+            false => self.lock_handler(),
+        });
     }
 
     fn destroy_under(self: &Arc<Self>, handler: HandlerGuard<'_>) {

@@ -110,8 +110,9 @@ pub enum Nesting {
     Listener,
     /// A new connection's, under its listener's.
     Child,
-    /// That of an id that consumers never see, which may be opened or destroyed from any handler.
-    Hidden,
+    /// Taken from any handler, under any lock of the consumer's: to open or destroy an id that
+    /// consumers never see, and to destroy one that has neither listened nor resolved.
+    Innermost,
 }
 
 /// An id's C structure, and `T` under the lock that also covers changes to it.

@@ -202,7 +202,7 @@ impl Id {
         let hidden = hidden.register()?;
         // Requests wait for the outcome. Otherwise a failure would wait for the consumer's handler,
         // which may need `Manager::wildcards`.
-        let handler = hidden.shared.lock_handler(Nesting::Hidden);
+        let handler = hidden.shared.lock_handler(Nesting::Innermost);
 
         let open = || {
             let mut inner = hidden.shared.lock();
@@ -247,7 +247,7 @@ impl Id {
             Listener::Wildcard(wildcard) => {
                 manager().wildcards.lock().remove(&self.key());
                 for (_, hidden) in &wildcard.hidden {
-                    hidden.destroy_under(hidden.shared.lock_handler(Nesting::Hidden));
+                    hidden.destroy_under(hidden.shared.lock_handler(Nesting::Innermost));
                 }
             }
             Listener::Hidden(parent, _) => {

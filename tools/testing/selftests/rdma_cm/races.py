@@ -170,6 +170,23 @@ def destroy_a_listener_under_a_lock_that_its_connections_take(cm):
         equal([line for line in log if "WARNING" in line], [])
 
 
+def destroy_an_id_that_never_listened(cm):
+    """nvmet does under that same lock, and svcrdma from the handler of the listener that it was to replace."""
+    idle, bound, spare = (cm.id("server") for _ in range(3))
+    bound.bind(IpAddress(SERVER_IP, PORT + 1))
+    listener, client = pair(cm)
+    with listener.on(CmEvent.CONNECT_REQUEST):
+        spare.destroy()
+    with listener.on(CmEvent.ESTABLISHED) as child:
+        child.call("query", guarded=True)
+    with kernel_log() as log:
+        establish(listener, client).destroy()
+        for unused in idle, bound:
+            unused.call("destroy", guarded=True)
+    equal([line for line in log if "WARNING" in line], [])
+    assert spare.status().destroyed
+
+
 def destroy_against_a_timeout(cm):
     """The requests go to a MAC address that nobody has, and time out after 8 ms."""
     path = path_to_server(cm) | {"dmac": bytes.fromhex(OTHER_MAC.replace(":", "")), "packet_life_time": 0}
@@ -293,6 +310,7 @@ KERNEL = [
     both_ends_destroy_at_any_point_of_a_handshake,
     destroy_against_a_listeners_handler,
     destroy_a_listener_under_a_lock_that_its_connections_take,
+    destroy_an_id_that_never_listened,
     destroy_against_a_timeout,
     one_connections_events_keep_their_order,
     destroy_against_a_join,
