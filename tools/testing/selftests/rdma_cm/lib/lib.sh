@@ -4,8 +4,9 @@
 set -Eeuo pipefail
 shopt -s inherit_errexit
 
-LIB=$(dirname "$(realpath "${BASH_SOURCE[0]}")")
-export LIB
+# Every shell() of a Python test comes through here, and starting a program is slow in a guest.
+export LIB=${BASH_SOURCE[0]%/*}
+[[ $LIB == /* ]] || LIB=$PWD/$LIB
 # shellcheck source=tools/testing/selftests/rdma_cm/lib/ktap.sh
 . "$LIB/ktap.sh"
 # shellcheck source=tools/testing/selftests/rdma_cm/lib/net.sh

@@ -21,7 +21,7 @@ PATIENCE = 30.0
 
 def shell(script: str) -> str:
     """Runs bash with the functions of net.sh and cm.sh, and gives what it prints."""
-    prelude = f"LIB={LIB}; . $LIB/lib.sh >/dev/null\n"
+    prelude = f". {LIB}/lib.sh >/dev/null\n"
     done = subprocess.run(["bash", "-c", prelude + script], stdout=subprocess.PIPE, check=True)
     return done.stdout.decode().strip()
 
