@@ -60,10 +60,17 @@ rstream_to() {
 	run_pair 7471 rstream -b "$1" "${options[@]}" -- rstream -s "$1" "${options[@]}"
 }
 
-# perftest_to ADDRESS PROGRAM
+# perftest_to ADDRESS PROGRAM: its client connects a second time just as its server listens a
+# second time, and crashes if it comes first. Losing that request once lets the server win.
 perftest_to() {
-	local options=(-R -F -n 5 -s 4096)
+	local options=(-R -F -n 5 -s 4096) request
+	stop_dropping_cm "$SERVER"
+	for request in "$(cm_match req)" 'tcp flags == syn'; do
+		add_cm_rule "$SERVER" "$request numgen inc mod 1000000000 == 1 counter drop"
+	done
 	run_pair 18515 "$2" "${options[@]}" --bind_source_ip "$1" -- "$2" "${options[@]}" "$1"
+	expect_equal "$(dropped_cm "$SERVER")" 1
+	stop_dropping_cm "$SERVER"
 }
 
 tcp_is_listening() { [[ $(on "$1" ss -Hltn sport = ":$2") ]]; }
