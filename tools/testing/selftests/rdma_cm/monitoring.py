@@ -95,14 +95,19 @@ def the_manuals_command_gives_state_age_retries_and_peer(cm):
     shell("drop_cm server req all")
     try:
         with tuned("rxe_client", early_retry=0):
+            start = time.monotonic()
             cm.id("client").resolve(SERVICE).connect()
             time.sleep(10.5)
             shown = {(row.device, row.state): row for row in rows(shell(command))}
+            # The clock can leap while awk loads.
+            elapsed = time.monotonic() - start
+            (later,) = (row for row in table("ib_cm", "ids") if row.state == "REQ_SENT")
     finally:
         shell("stop_dropping_cm server")
     waiting = shown["rxe_client", "connecting"]
-    has(waiting, retries="2", destination=f"{SERVER_IP}:{PORT}")
-    assert 10.5 <= float(waiting.age) < 14, waiting
+    has(waiting, destination=f"{SERVER_IP}:{PORT}")
+    assert 2 <= int(waiting.retries) <= int(later.retries), (waiting, later)
+    assert 10.5 <= float(waiting.age) <= elapsed, (waiting, elapsed)
     has(shown["rxe_client", "established"], retries="0")
     has(shown["rxe_server", "listening"], retries="-")
 
