@@ -17,7 +17,6 @@ mod resolve;
 mod route;
 mod state;
 
-pub(crate) use resolve::AddrQuestion;
 pub(crate) use route::PathQuestion;
 
 use crate::{

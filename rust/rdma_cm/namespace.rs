@@ -5,7 +5,7 @@
 use crate::{
     answers::Answers,
     entry::manager,
-    id::{AddrQuestion, Id},
+    id::Id,
     neighbours::Neighbours,
     ports::Ports,
     select::Hints,
@@ -20,7 +20,10 @@ use kernel::{
     },
     workqueue::{impl_has_work, new_work, Work, WorkItem},
 };
-use rdma::net::{notifier::Observer, Net, NetDevice, PerNet, PerNetKey};
+use rdma::{
+    cma::resolver::AddrQuestion,
+    net::{notifier::Observer, Net, NetDevice, PerNet, PerNetKey},
+};
 
 #[pin_data]
 pub(crate) struct Namespace {

@@ -6,7 +6,7 @@
 
 use super::address::{self, Link};
 use crate::{bindings, net::Net};
-use core::ptr;
+use core::{marker::PhantomData, ptr};
 use kernel::{
     error::to_result,
     prelude::*,
@@ -18,39 +18,60 @@ use kernel::{
     time::{delay::fsleep, Delta},
     types::Opaque,
 };
-use proto::cma::Addr;
+use proto::cma::{Addr, Host};
+
+/// What an answer depends on. The generations are read before ib_core is asked, so any change
+/// since outdates its answer.
+#[derive(Clone, Copy, PartialEq)]
+pub struct AddrQuestion {
+    /// The address to send from, or a wildcard.
+    pub source: Host,
+    /// The address to reach.
+    pub destination: Host,
+    /// The netdev to resolve on, or zero for any.
+    pub interface: u32,
+    /// Changes with the namespace's routes.
+    pub route_generation: u32,
+    /// Changes with its neighbours.
+    pub neighbour_generation: u32,
+}
 
 /// Receives the result of a [`Resolution`].
 pub trait Resolved: Send + Sync + Sized + 'static {
-    /// What the starter of a resolution wants handed back with its result.
-    type Note: Send + Sync;
-
     /// The namespace to resolve in.
     fn net(&self) -> &Net;
 
     /// Gets the source address that the route chose, and the link. It may sleep.
-    fn resolved(this: &Arc<Self>, note: &Self::Note, result: Result<(Addr, Link)>);
+    fn resolved(this: &Arc<Self>, question: &AddrQuestion, result: Result<(Addr, Link)>);
 }
 
-/// Where ib_core puts its answer.
+/// ib_core knows a request by the address of `link`, and forgets it only some time after the
+/// callback. If the memory were used again before then, the old request would be cancelled in
+/// place of the new.
 ///
-/// ib_core knows a request by this address, and forgets it only some time after the callback. If
-/// the memory were used again before then, the old request would be cancelled in place of the new.
-struct Sheet {
+/// # Invariants
+///
+/// Until `ended` is set or the request is cancelled, ib_core owns `link`, one reference to the
+/// request, and one to `target`.
+struct Request {
     link: Opaque<bindings::rdma_dev_addr>,
+    question: AddrQuestion,
+    /// A raw `Arc` of the `T` of its [`Resolution`].
+    target: *const c_void,
+    ended: AtomicFlag,
     /// The thread that ran the callback.
     worker: Atomic<Pid>,
 }
 
-// SAFETY: `link` is ib_core's, and then the callback's.
-unsafe impl Send for Sheet {}
+// SAFETY: `link` is ib_core's, and then the callback's. Every `Resolved` is `Send` and `Sync`.
+unsafe impl Send for Request {}
 // SAFETY: As above.
-unsafe impl Sync for Sheet {}
+unsafe impl Sync for Request {}
 
-/// The last sheet of each of ib_core's workers, as a raw `Arc` or null.
+/// The last request of each of ib_core's workers, as a raw `Arc` or null.
 static RETURNED: [Atomic<*mut c_void>; 64] = [const { Atomic::new(ptr::null_mut()) }; 64];
 
-impl Sheet {
+impl Request {
     /// Returns when the callback has run or never will. It searches all of ib_core's requests.
     fn cancel(&self) {
         // SAFETY: It takes any pointer, and no other request has this one.
@@ -64,7 +85,7 @@ impl Sheet {
         (!former.is_null()).then(|| unsafe { Arc::from_raw(former.cast()) })
     }
 
-    /// Keeps the sheet until ib_core has forgotten it. This must be a callback's last step.
+    /// Keeps the request until ib_core has forgotten it. This must be a callback's last step.
     fn hand_in(self: Arc<Self>) {
         let worker = current!().pid();
         self.worker.store(worker, Relaxed);
@@ -82,17 +103,7 @@ impl Sheet {
     }
 }
 
-/// # Invariants
-///
-/// ib_core owns one reference, and the sheet's `link`, until `ended` is set.
-struct Request<T: Resolved> {
-    sheet: Arc<Sheet>,
-    ended: AtomicFlag,
-    target: Arc<T>,
-    note: T::Note,
-}
-
-/// The callbacks that have not handed in their sheets.
+/// The callbacks that have not handed in their requests.
 static RUNNING: Atomic<u32> = Atomic::new(0);
 
 /// Waits until no callback is running, so that the module can go. They run on ib_core's queue,
@@ -102,59 +113,68 @@ pub fn wait_for_callbacks() {
         fsleep(Delta::from_millis(1));
     }
     (RETURNED.iter())
-        .filter_map(|place| Sheet::exchange(place, None))
-        .for_each(|sheet| sheet.cancel());
+        .filter_map(|place| Request::exchange(place, None))
+        .for_each(|request| request.cancel());
 }
 
 /// A resolution under way. Dropping it cancels it, and may wait for [`Resolved::resolved`] unless
 /// that is where it is dropped.
-pub struct Resolution<T: Resolved>(Arc<Request<T>>);
+pub struct Resolution<T: Resolved>(Arc<Request>, PhantomData<Arc<T>>);
 
 impl<T: Resolved> Resolution<T> {
-    /// Starts to resolve `destination`, on `interface` unless that is zero. A missing route is
-    /// reported at once, and all else to `target`.
+    /// Starts to resolve `destination`. A missing route is reported at once, and all else to
+    /// `target`.
     pub fn start(
         target: &Arc<T>,
-        note: T::Note,
-        interface: u32,
+        question: AddrQuestion,
         source: &Addr,
         destination: &Addr,
         timeout_ms: usize,
     ) -> Result<Self> {
         let link = bindings::rdma_dev_addr {
             net: target.net().as_raw(),
-            bound_dev_if: interface as c_int,
+            bound_dev_if: question.interface as c_int,
             ..Default::default()
         };
-        let sheet = Sheet {
-            link: Opaque::new(link),
-            worker: Atomic::new(0),
-        };
         let request = Request {
-            sheet: Arc::new(sheet, GFP_KERNEL)?,
+            link: Opaque::new(link),
+            question,
+            target: Arc::as_ptr(target).cast(),
             ended: AtomicFlag::new(false),
-            target: target.clone(),
-            note,
+            worker: Atomic::new(0),
         };
         let request = Arc::new(request, GFP_KERNEL)?;
         let (mut source, destination) = (address::to_c(source), address::to_c(destination));
-        let lent = request.clone();
-        // SAFETY: The addresses are copied. The reference in `lent` keeps `link`, and the target
+        let lent = (request.clone(), target.clone());
+        // SAFETY: The addresses are copied. The references in `lent` keep `link`, and the target
         // from which its namespace is borrowed.
         to_result(unsafe {
             bindings::rdma_resolve_ip(
                 ptr::from_mut(&mut source).cast(),
                 ptr::from_ref(&destination).cast(),
-                request.sheet.link.get(),
+                request.link.get(),
                 timeout_ms,
                 Some(Self::finish),
                 false,
-                Arc::as_ptr(&lent).cast_mut().cast(),
+                Arc::as_ptr(&request).cast_mut().cast(),
             )
         })?;
         // INVARIANT: ib_core has the request.
         core::mem::forget(lent);
-        Ok(Self(request))
+        Ok(Self(request, PhantomData))
+    }
+
+    /// Takes back ib_core's references.
+    ///
+    /// # Safety
+    ///
+    /// `start` must have lent `request`, and nothing else may take it back.
+    unsafe fn take_back(request: *const Request) -> (Arc<Request>, Arc<T>) {
+        // SAFETY: These are the two references that `start` forgot.
+        unsafe {
+            let target = Arc::from_raw((*request).target.cast());
+            (Arc::from_raw(request), target)
+        }
     }
 
     /// # Safety
@@ -167,18 +187,17 @@ impl<T: Resolved> Resolution<T> {
         context: *mut c_void,
     ) {
         RUNNING.add(1, Relaxed);
-        // SAFETY: This takes back ib_core's reference. A concurrent `drop` waits for this function
-        // before it looks at `ended` again.
-        let request = unsafe { Arc::from_raw(context.cast::<Request<T>>()) };
+        // SAFETY: The context is the request. A concurrent `drop` waits for this function before
+        // it looks at `ended` again.
+        let (request, target) = unsafe { Self::take_back(context.cast()) };
         request.ended.store(true, Release);
         let result = to_result(status).and_then(|()| {
             // SAFETY: ib_core passes a whole address, and has finished with `link`.
             unsafe { Ok((address::from_c(source)?.ok_or(EINVAL)?, Link::load(link))) }
         });
-        T::resolved(&request.target, &request.note, result);
-        let sheet = request.sheet.clone();
-        drop(request);
-        sheet.hand_in();
+        T::resolved(&target, &request.question, result);
+        drop(target);
+        request.hand_in();
         RUNNING.fetch_sub(1, Full);
     }
 }
@@ -188,10 +207,10 @@ impl<T: Resolved> Drop for Resolution<T> {
         if self.0.ended.load(Acquire) {
             return;
         }
-        self.0.sheet.cancel();
+        self.0.cancel();
         if !self.0.ended.load(Acquire) {
-            // SAFETY: The callback will not take ib_core's reference back, so it is ours.
-            drop(unsafe { Arc::from_raw(Arc::as_ptr(&self.0)) });
+            // SAFETY: The request is cancelled, so the callback will not take it back.
+            drop(unsafe { Self::take_back(Arc::as_ptr(&self.0)) });
         }
     }
 }

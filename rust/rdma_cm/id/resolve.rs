@@ -17,7 +17,7 @@ use kernel::{
     sync::{atomic::Acquire, Arc},
 };
 use proto::{
-    cma::{Addr, Host, IbAddr},
+    cma::{Addr, IbAddr},
     report::Operation,
     Gid,
 };
@@ -25,23 +25,13 @@ use rdma::{
     bindings,
     cma::{
         address::Link,
-        resolver::{Resolution, Resolved},
+        resolver::{AddrQuestion, Resolution, Resolved},
         sa::{self, field, ServiceRecord},
     },
     net::{Net, NetDevice},
 };
 
 const SERVICE_TIMEOUT_MS: usize = 2000;
-
-/// The generations are read before ib_core is asked, so any change since outdates its answer.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) struct AddrQuestion {
-    source: Host,
-    destination: Host,
-    interface: u32,
-    route_generation: u32,
-    neighbour_generation: u32,
-}
 
 impl Question for AddrQuestion {
     /// The source that the route chose, with the port of the id that asked, and the link.
@@ -125,8 +115,7 @@ impl Id {
             self.conclude(inner, Step::Addr, outcome);
             return Ok(());
         }
-        let resolution =
-            Resolution::start(self, question, interface, &source, &destination, timeout_ms);
+        let resolution = Resolution::start(self, question, &source, &destination, timeout_ms);
         let resolution = resolution.map_err(Fault::blaming(Cause::NoRoute))?;
         enter(
             inner,
@@ -244,8 +233,6 @@ impl Id {
 }
 
 impl Resolved for Id {
-    type Note = AddrQuestion;
-
     fn net(&self) -> &Net {
         self.shared.net()
     }
