@@ -183,9 +183,9 @@ def the_path_query_carries_the_type_of_service(cm):
         wire = Wire()
         with losing(PATH_RECORD):
             client.resolve_route()
-            query = wire.take(PATH_RECORD, adapter=CLIENT.adapter)
+            query = wire.take(PATH_RECORD, {"service_id": 0x0106_0000 | PORT}, adapter=CLIENT.adapter)
             client.destroy()
-        has(query.body, dgid=SERVER.gid_number, service_id=0x0106_0000 | PORT)
+        has(query.body, dgid=SERVER.gid_number)
         equal(query.body[field], 0x48 if field == "qos_class" else 0)
         yield query
 
@@ -280,10 +280,11 @@ def join_and_leave(member, source, group, mgid, qkey, send_only=False):
     has(event, qp_num=0xFFFFFF, qkey=qkey, context=5)
     has(event.ah, dgid=gid(mgid), is_global=1)
     assert event.ah.pop("dlid") >= 0xC000
-    join = wire.take(MEMBER_RECORD, adapter=CLIENT.adapter).body
-    has(join, mgid=int.from_bytes(gid(mgid)), qkey=qkey, join_state=8 if send_only else 1)
+    ours = {"mgid": int.from_bytes(gid(mgid))}
+    join = wire.take(MEMBER_RECORD, ours, adapter=CLIENT.adapter).body
+    has(join, qkey=qkey, join_state=8 if send_only else 1)
     member.leave(group)
-    has(wire.take(MEMBER_RECORD, adapter=CLIENT.adapter).body, method=SA_DELETE, mgid=join.mgid)
+    has(wire.take(MEMBER_RECORD, ours, adapter=CLIENT.adapter).body, method=SA_DELETE)
     yield from (event, join)
 
 

@@ -107,19 +107,23 @@ class Wire:
         self._unread: list[Fields] = []
         control("forget", 2**64 - 1)
 
-    def _find(self, message: Message, wanted: Mapping[str, int]) -> Fields | None:
+    def _find(self, message: Message, about: Mapping[str, int], header: Mapping[str, int]) -> Fields | None:
         if rows := list(_table("mads")):
             control("forget", rows[-1].number)
             self._unread += rows
         for row in self._unread:
-            if message.matches(row.mad) and wanted.items() <= row.items():
+            is_candidate = message.matches(row.mad) and header.items() <= row.items()
+            if is_candidate and about.items() <= message.unpack(row.mad).items():
                 return row
         return None
 
-    def take(self, message: Message, **header: int) -> Fields:
-        """Waits for the oldest such MAD that has not been taken."""
-        lab.wait_for(lambda: self._find(message, header))
-        row = self._find(message, header)
+    def take(self, message: Message, about: Mapping[str, int] = {}, **header: int) -> Fields:
+        """Waits for the oldest such MAD that has not been taken.
+
+        IPoIB asks the SA too, at any time, so `about` picks a message by its own fields.
+        """
+        lab.wait_for(lambda: self._find(message, about, header))
+        row = self._find(message, about, header)
         assert row
         self._unread.remove(row)
         row["body"] = message.unpack(row.pop("mad"))
