@@ -56,6 +56,9 @@ keep_only_modules() {
 	find "$DEBIAN_ROOT/usr/lib/modules/$RELEASE/kernel" -type d -empty -delete
 }
 
+# Each run of dpkg reads the names of 100,000 files, which takes an emulated guest seconds.
+forget_installed_files() { truncate --size=0 "$DEBIAN_ROOT"/var/lib/dpkg/info/*.list; }
+
 # Mounts a new host. It has no package lists, since apt would index them on every run.
 new_debian_host() {
 	KERNEL_LAYER=/lab/debian-$({
@@ -74,5 +77,6 @@ boot_debian() {
 	mkdir -p "$DEBIAN_ROOT/tmp/boot"
 	cp "$DEBIAN_ROOT/usr/lib/modules/$RELEASE"/vmlinuz* "$DEBIAN_ROOT/tmp/boot/vmlinuz"
 	cp "$DEBIAN_ROOT/boot/initrd.img-$RELEASE" "$DEBIAN_ROOT/tmp/boot/initrd"
-	in_debian tools/lab/boot --kernel /tmp/boot --cpus 1 --timeout 900 --results "$LAB_BUILD/results/packaging" "$@"
+	in_debian tools/lab/boot --kernel /tmp/boot --cpus 1 --frugal --timeout 900 \
+		--results "$LAB_BUILD/results/packaging" "$@"
 }

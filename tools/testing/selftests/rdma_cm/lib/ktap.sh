@@ -60,14 +60,13 @@ wait_for() {
 	done
 }
 
-# preload PROGRAM_OR_LIBRARY...: has the overlay copy each, with its libraries and their links.
-# Instruction-counted time leaps ahead whenever the guest waits for the host, even to open a file.
+# preload PROGRAM_OR_LIBRARY...: reads each into memory, with its libraries.
+# Instruction-counted time leaps ahead whenever the guest waits for the host.
 preload() {
 	local file files
 	for file; do
 		[[ $file == /* ]] || file=$(type -P "$file")
 		mapfile -t files < <(ldd "$file" | grep -o '/[^ ]*')
-		touch -c "$file" "${files[@]}"
-		touch -ch "$file" "${files[@]}"
+		cat "$file" "${files[@]}" >/dev/null
 	done
 }
