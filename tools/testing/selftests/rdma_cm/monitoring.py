@@ -1,6 +1,6 @@
 #!/usr/bin/python3
 # SPDX-License-Identifier: GPL-2.0
-# lab: icount
+# lab: icount batch=admin
 """The id lists, counters and histograms in debugfs, and how the modules name themselves."""
 
 import os

@@ -1,6 +1,6 @@
 #!/bin/bash
 # SPDX-License-Identifier: GPL-2.0
-# lab: cpus=1 timeout=300
+# lab: cpus=1 timeout=300 batch=programs
 # librdmacm's programs between two namespaces, over soft-iWARP.
 # shellcheck source=tools/testing/selftests/rdma_cm/lib/lib.sh
 . "$(dirname "$0")/lib/lib.sh"
