@@ -142,6 +142,10 @@ def a_new_opensm_makes_members_join_again(cm):
     member.expect(CmEvent.MULTICAST_JOIN)
     shell("stop_opensm; start_opensm")
     member.expect(CmEvent.MULTICAST_ERROR, -ENETRESET)
+    member.destroy()
+    # A join needs IPoIB's broadcast group, and IPoIB backs off if its first try is too early.
+    shell("wait_for_ipoib_groups")
+    join_group(cm).expect(CmEvent.MULTICAST_JOIN)
     connects(cm)
 
 

@@ -63,7 +63,7 @@ replug_client() {
 # ipoib_hosts [datagram|connected]: as two_hosts, with an ib0 in each namespace and, on
 # P_Key 0x8001, an ib0.8001 with the address 198.51.100.1 or 198.51.100.2.
 ipoib_hosts() {
-	local host number=0 netdev address
+	local host number=0 netdev
 	modprobe ib_ipoib recv_queue_size=16 send_queue_size=64
 	for host in server client; do
 		number=$((number + 1))
@@ -79,7 +79,14 @@ ipoib_hosts() {
 			address add 198.51.100.$number/24 dev ib0.8001
 		END
 	done
-	# Addresses resolve only once the SA has answered both hosts' joins.
+	wait_for_ipoib_groups
+}
+
+# A neighbour resolves only once the SA has answered both hosts' joins. One that is
+# already known proves nothing, since it answers a ping without them.
+wait_for_ipoib_groups() {
+	local address
+	ip -n client neighbour flush all
 	for address in "$SERVER_IP" "$SERVER_IP6" 198.51.100.1; do
 		wait_for on client ping -c 1 -W 1 "$address" &>/dev/null
 	done
