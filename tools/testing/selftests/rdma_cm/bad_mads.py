@@ -1,6 +1,6 @@
 #!/usr/bin/python3
 # SPDX-License-Identifier: GPL-2.0
-# lab: icount timeout=400 batch=packets
+# lab: icount timeout=400 cost=40 batch=packets
 """Messages that must be dropped and counted, and a flood of requests. The C modules have no such counters."""
 
 import time

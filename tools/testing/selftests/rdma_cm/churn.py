@@ -1,6 +1,6 @@
 #!/usr/bin/python3
 # SPDX-License-Identifier: GPL-2.0
-# lab: kernel=debug cpus=4 timeout=600 batch=racing
+# lab: kernel=debug cpus=4 timeout=600 cost=100 batch=racing
 """usage: churn.py [SECONDS [SEED]]
 
 Threads make random calls, with handlers that sleep and return nonzero, over a link that loses,

@@ -1,6 +1,6 @@
 #!/usr/bin/python3
 # SPDX-License-Identifier: GPL-2.0
-# lab: kernel=debug icount cpus=4 timeout=1500
+# lab: kernel=debug icount cpus=4 timeout=900 cost=210
 """Fails each allocation of each module in turn. Every step must end in an error or an event.
 
 usage: failing_memory.py [SCENARIO...]

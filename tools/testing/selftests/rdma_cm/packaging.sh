@@ -1,7 +1,7 @@
 #!/bin/bash
 # SPDX-License-Identifier: GPL-2.0
 # Installs and removes the package on a Debian host, and in guests that boot Debian's own kernel.
-# lab: host timeout=1500
+# lab: host timeout=1500 cost=150
 # shellcheck source=tools/testing/selftests/rdma_cm/lib/lib.sh
 . "$(dirname "$0")/lib/lib.sh"
 # shellcheck source=tools/testing/selftests/rdma_cm/lib/debian_root.sh

@@ -1,6 +1,6 @@
 #!/usr/bin/python3
 # SPDX-License-Identifier: GPL-2.0
-# lab: kernel=debug cpus=4 timeout=600 batch=racing
+# lab: kernel=debug cpus=4 timeout=600 cost=130 batch=racing
 """Destroys ids while something else is using them: the kinds of race behind the C modules' CVEs.
 
 KASAN, lockdep and kmemleak watch the memory. cm_probe fails a case if an event reaches a destroyed

@@ -1,6 +1,6 @@
 #!/usr/bin/python3
 # SPDX-License-Identifier: GPL-2.0
-# lab: kernel=debug cpus=1 timeout=1200 batch=unloading
+# lab: kernel=debug cpus=1 timeout=1200 cost=120 batch=unloading
 """Loading and unloading leaves nothing behind. The lab checks the log and scans for leaks.
 
 The rounds start no program, because on the debug kernel that would be most of their time.

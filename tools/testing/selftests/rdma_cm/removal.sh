@@ -1,6 +1,6 @@
 #!/bin/bash
 # SPDX-License-Identifier: GPL-2.0
-# lab: kernel=debug cpus=1 timeout=1500 batch=unloading
+# lab: kernel=debug cpus=1 timeout=1500 cost=70 batch=unloading
 # Removing a device under live connections. The lab checks the log and scans for leaks.
 # shellcheck source=tools/testing/selftests/rdma_cm/lib/lib.sh
 . "$(dirname "$0")/lib/lib.sh"
