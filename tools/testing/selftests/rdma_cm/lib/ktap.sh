@@ -49,14 +49,16 @@ prints() { [[ $("${@:2}") == "$1" ]]; }
 
 # wait_for [SECONDS] COMMAND...: retries until COMMAND succeeds, for 60 s unless told.
 wait_for() {
-	local limit=60 start=$SECONDS
+	local limit=60 start=$SECONDS waited=0
 	if [[ $1 =~ ^[0-9]+$ ]]; then
 		limit=$1
 		shift
 	fi
 	until "$@"; do
-		((SECONDS - start < limit)) || { fail "still false after $limit s: $*"; return; }
+		# Only a try that began late is the last, since a counted clock can leap during one.
+		((waited < limit)) || { fail "still false after $limit s: $*"; return; }
 		sleep 0.1
+		waited=$((SECONDS - start))
 	done
 }
 

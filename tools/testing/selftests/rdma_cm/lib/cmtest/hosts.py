@@ -1,13 +1,12 @@
 # SPDX-License-Identifier: GPL-2.0
 """Ids on the shell library's `two_hosts`."""
 
-import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from .ids import Session, establish, request
-from .lab import CLIENT_IP, SERVER_IP, on
+from .lab import CLIENT_IP, SERVER_IP, on, run
 from .probe import Probe
 from .values import CmEvent, Fields, IbEvent, IpAddress, PortSpace
 
@@ -109,12 +108,10 @@ def ib_connection(cm: Probe, **param: Any) -> tuple[Any, Any]:
 
 
 def set_neighbour(host: str, address: str, mac: str, netdev: str = "eth0") -> None:
-    command = ["ip", "neighbour", "replace", address, "lladdr", mac, "dev", netdev]
     with on(host):
-        subprocess.run(command, check=True)
+        run("ip", "neighbour", "replace", address, "lladdr", mac, "dev", netdev)
 
 
 def mac_of(host: str) -> str:
     with on(host):
-        shown = subprocess.check_output(["ip", "-brief", "link", "show", "eth0"], text=True)
-    return shown.split()[2]
+        return run("ip", "-brief", "link", "show", "eth0").split()[2]

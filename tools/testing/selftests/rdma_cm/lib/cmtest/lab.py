@@ -6,6 +6,7 @@ import os
 import socket
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -18,12 +19,36 @@ SERVER_IP6, CLIENT_IP6 = "2001:db8::1", "2001:db8::2"
 # Seconds to wait for something that should happen.
 PATIENCE = 30.0
 
+# Then the clock leaps to the next timer whenever the guest waits for a file from the host.
+_LONG_LEAPS = "LAB_LONG_LEAPS" in os.environ
+
+
+@contextmanager
+def _short_leaps() -> Iterator[None]:
+    """Keeps the next timer near."""
+    done = threading.Event()
+
+    def tick() -> None:
+        while not done.wait(0.01):
+            pass
+
+    if _LONG_LEAPS:
+        threading.Thread(target=tick).start()
+    try:
+        yield
+    finally:
+        done.set()
+
+
+def run(*command: str) -> str:
+    """Gives what a program prints."""
+    with _short_leaps():
+        return subprocess.check_output(command).decode().strip()
+
 
 def shell(script: str) -> str:
     """Runs bash with the functions of net.sh and cm.sh, and gives what it prints."""
-    prelude = f". {LIB}/lib.sh >/dev/null\n"
-    done = subprocess.run(["bash", "-c", prelude + script], stdout=subprocess.PIPE, check=True)
-    return done.stdout.decode().strip()
+    return run("bash", "-c", f". {LIB}/lib.sh >/dev/null\n{script}")
 
 
 def read(path: str) -> str:

@@ -3,10 +3,9 @@
 
 import glob
 import os
-import subprocess
 from typing import Self
 
-from .lab import SERVER_IP, on, read
+from .lab import SERVER_IP, on, read, run
 from .values import Fields
 
 DEVICE = "/dev/cm_load"
@@ -20,7 +19,7 @@ def _words(values: dict[str, object]) -> str:
 
 def load_module() -> None:
     if not os.path.exists(DEVICE):
-        subprocess.run(["load-test-module", "cm_load"], check=True)
+        run("load-test-module", "cm_load")
 
 
 class Job:
