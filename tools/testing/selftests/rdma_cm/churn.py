@@ -1,6 +1,6 @@
 #!/usr/bin/python3
 # SPDX-License-Identifier: GPL-2.0
-# lab: kernel=debug cpus=4 timeout=600 cost=100 batch=racing
+# lab: kernel=debug cpus=4 append=ib_core.recv_queue_size=64 timeout=600 cost=100 batch=racing
 """usage: churn.py [SECONDS [SEED]]
 
 Threads make random calls, with handlers that sleep and return nonzero, over a link that loses,
@@ -92,7 +92,7 @@ def move_the_neighbour(host):
 UPHEAVALS = move_the_neighbour, replace_the_addresses, replace_the_namespace, replace_the_device
 
 
-def call_at_random(number, stop):
+def call_at_random(number, stop, deadline):
     rng = random.Random(f"{SEED} {number}")
     host = "server" if number % 2 else "client"
     near, far = ADDRESSES[host], ADDRESSES[OTHER[host]]
@@ -113,8 +113,9 @@ def call_at_random(number, stop):
                 with totals_lock:
                     totals.update(figures - counted, calls=CALLS)
                 counted = figures
-                # Without a rest, the upheavals would starve on a slow host.
-                if stop.wait(time.monotonic() - start):
+                # Without a rest, the upheavals would starve on a slow host. Once they are late, it is longer.
+                now = time.monotonic()
+                if stop.wait(now - start if now < deadline else min((now - start) * 2 * THREADS, 10)):
                     break
 
 
@@ -136,7 +137,7 @@ def churn():
     start = time.monotonic()
     upheavals = 0
     with ThreadPoolExecutor(THREADS) as pool:
-        threads = [pool.submit(call_at_random, number, stop) for number in range(THREADS)]
+        threads = [pool.submit(call_at_random, number, stop, start + SECONDS) for number in range(THREADS)]
         try:
             the_hosts_talk()
             while time.monotonic() < start + SECONDS or upheavals < 3:

@@ -1,6 +1,6 @@
 #!/usr/bin/python3
 # SPDX-License-Identifier: GPL-2.0
-# lab: kernel=debug icount cpus=4 timeout=900 cost=210
+# lab: kernel=debug icount cpus=4 append=ib_core.recv_queue_size=64 timeout=900 cost=200
 """Fails each allocation of each module in turn. Every step must end in an error or an event.
 
 usage: failing_memory.py [SCENARIO...]
@@ -305,10 +305,6 @@ GROUPS = {
     ],
 }
 
-# Filling ib_core's receive rings would be most of the time that adding a device takes.
-shell("""modprobe -r rdma_ucm
-    modprobe ib_core recv_queue_size=64 send_queue_size=64
-    modprobe rdma_ucm""")
 ktap = Ktap()
 failslab = Failslab()
 for (label, set_up, tear_down), scenarios in GROUPS.items():

@@ -1,6 +1,6 @@
 #!/usr/bin/python3
 # SPDX-License-Identifier: GPL-2.0
-# lab: kernel=debug cpus=4 timeout=600 cost=50 batch=racing
+# lab: kernel=debug cpus=4 append=ib_core.recv_queue_size=64 timeout=600 cost=50 batch=racing
 """Ids, devices and the subnet manager go away in the middle of things."""
 
 from errno import ENETRESET, ETIMEDOUT

@@ -1,6 +1,6 @@
 #!/usr/bin/python3
 # SPDX-License-Identifier: GPL-2.0
-# lab: kernel=debug cpus=4 timeout=600 cost=130 batch=racing
+# lab: kernel=debug cpus=4 append=ib_core.recv_queue_size=64 timeout=600 cost=130 batch=racing
 """Destroys ids while something else is using them: the kinds of race behind the C modules' CVEs.
 
 KASAN, lockdep and kmemleak watch the memory. cm_probe fails a case if an event reaches a destroyed
@@ -13,6 +13,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from random import Random
 
+from lib.cmtest.admin import port_directory
+from lib.cmtest.fabric import CLIENT, SERVER, control, shell
 from lib.cmtest.hosts import (
     GROUP,
     NOBODY,
@@ -30,7 +32,7 @@ from lib.cmtest.hosts import (
     set_neighbour,
 )
 from lib.cmtest.ids import establish, request
-from lib.cmtest.lab import SERVER_IP, Ktap, equal, igmp_users, kernel_log, shell, wait_for
+from lib.cmtest.lab import SERVER_IP, Ktap, equal, igmp_users, kernel_log, wait_for, write
 from lib.cmtest.probe import Probe, ProbeError
 from lib.cmtest.ucma import Ucma
 from lib.cmtest.values import CmEvent, IbEvent, IpAddress
@@ -252,8 +254,15 @@ def destroy_against_a_neighbour_event(cm):
     shell("wait_for has_no_ids client")
 
 
+def use_roce_v1():
+    """The simulator carries nothing else."""
+    for adapter in SERVER, CLIENT:
+        with port_directory(adapter.device) as port:
+            write(f"{port}/default_roce_mode", "IB/RoCE v1")
+
+
 def destroy_against_device_removal(cm):
-    for _ in range(2):
+    for _ in range(ROUNDS // 4):
         first = member(cm)
         first.join(GROUP)
         first.expect(CmEvent.MULTICAST_JOIN)
@@ -268,8 +277,9 @@ def destroy_against_device_removal(cm):
             for other in reversed(rest):
                 may_lose(other.destroy)()
 
-        race(lambda: shell("rdma link delete rxe_client"), destroy_once_it_starts)
-        shell("add_device client rxe rxe_client eth0; wait_for has_gid rxe_client ffff:c000:0202")
+        race(lambda: control("remove", CLIENT.adapter), destroy_once_it_starts)
+        shell("replug_roce_client")
+        use_roce_v1()
     establish(*pair(cm))
 
 
@@ -277,16 +287,14 @@ def listen_and_destroy_against_a_new_device(cm):
     """Wildcard listeners come and go while each is being extended to a device, and taken off it."""
     listeners = [cm.id("server").serve(IpAddress("0.0.0.0", PORT + number)) for number in range(ROUNDS)]
     plugging = background.submit(
-        shell,
-        """ip -n server link add spare type veth
-        for _ in 1 2; do on server rdma link add rxe_spare type rxe netdev spare; rdma link delete rxe_spare; done
-        ip -n server link delete spare""",
+        shell, "for _ in 1 2 3; do sim remove 1; sim add 1; done; sim remove 1; replug_roce_client"
     )
     while not plugging.done():
         number = random.randrange(ROUNDS)
         listeners[number].destroy()
         listeners[number] = cm.id("server").serve(IpAddress("0.0.0.0", PORT + number))
     plugging.result()
+    use_roce_v1()
     establish(listeners[0], cm.id("client").resolve(SERVICE))
 
 
@@ -315,8 +323,6 @@ KERNEL = [
     one_connections_events_keep_their_order,
     destroy_against_a_join,
     destroy_against_a_neighbour_event,
-    destroy_against_device_removal,
-    listen_and_destroy_against_a_new_device,
     removal_waits_until_the_consumer_destroys_its_id,
 ]
 
@@ -326,4 +332,9 @@ shell("two_hosts rxe")
 ktap.run([destroy_against_listen, destroy_against_resolve, destroy_against_a_join], Ucma, label="ucma")
 ktap.run(KERNEL, Probe, label="kernel")
 ktap.check("no reference keeps a device", shell, "remove_hosts")
+# Each rxe device has thousands of sysfs files, so the simulator's come and go many times as fast.
+shell("roce_hosts")
+use_roce_v1()
+ktap.run([destroy_against_device_removal, listen_and_destroy_against_a_new_device], Probe, label="sim")
+ktap.check("sim: no reference keeps a device", shell, "rmmod ib_sim; remove_hosts")
 ktap.finish()

@@ -97,18 +97,31 @@ remove_ipoib_hosts() { rmmod ib_ipoib; }
 # As two_hosts, with sim0 and sim1 as RoCE adapters. Each eth0 has the MAC address
 # 02:00:00:00:00:0N and the index 10N, where N is 1 or 2. It outlasts cm-use.
 roce_hosts() {
-	local host number=0
+	local host adapter=0
 	load-test-module ib_sim
 	ip link add server index 101 address 02:00:00:00:00:01 type veth \
 		peer name client index 102 address 02:00:00:00:00:02
 	for host in server client; do
-		sim remove "$number"
-		sim add_roce "$number" "$host"
+		sim remove "$adapter"
 		add_namespace "$host"
-		ip link set "$host" netns "$host" name eth0
-		number=$((number + 1))
-		on "$host" configure_netdev eth0 "$number"
+		plug_roce "$host" "$adapter"
+		adapter=$((adapter + 1))
 	done
+	wait_for has_gid sim0 "^fe80:[0:]*1$"
+	wait_for has_gid sim1 "^fe80:[0:]*2$"
+}
+
+# plug_roce HOST ADAPTER: the netdev waits in the first namespace, under the host's name.
+plug_roce() {
+	sim add_roce "$2" "$1"
+	ip link set "$1" netns "$1" name eth0
+	on "$1" configure_netdev eth0 $(($2 + 1))
+}
+
+# After roce_hosts and `sim remove 1`.
+replug_roce_client() {
+	ip -n client link set eth0 netns 1 name client
+	plug_roce client 1
 	wait_for has_gid sim0 "^fe80:[0:]*1$"
 	wait_for has_gid sim1 "^fe80:[0:]*2$"
 }
