@@ -124,7 +124,8 @@ class CmId(Id):
 
     def resolve(self, address: Address, source: Address | None = None) -> Self:
         """Resolves the address and then the route."""
-        self.resolve_addr(address, source)
+        # ib_core misses a neighbour that answers at once, as on veth, and looks again only at the timeout.
+        self.resolve_addr(address, source, timeout_ms=2000)
         self.expect(CmEvent.ADDR_RESOLVED)
         self.resolve_route()
         self.expect(CmEvent.ROUTE_RESOLVED)
