@@ -1,6 +1,6 @@
 #!/usr/bin/python3
 # SPDX-License-Identifier: GPL-2.0
-# lab: icount batch=admin
+# lab: icount batch=counted
 """The configfs files, sysfs counters and trace events that scripts know from the C modules."""
 
 import os

@@ -1,6 +1,6 @@
 #!/usr/bin/python3
 # SPDX-License-Identifier: GPL-2.0
-# lab: icount batch=beside_c
+# lab: icount batch=counted
 """Faults of the C modules that need no lost packet. It is expected to fail on them."""
 
 import itertools

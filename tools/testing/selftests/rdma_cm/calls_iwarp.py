@@ -1,6 +1,6 @@
 #!/usr/bin/python3
 # SPDX-License-Identifier: GPL-2.0
-# lab: icount batch=beside_c
+# lab: icount batch=counted
 """rdma_cm's calls on iWARP, where iw_cm and the driver decide what InfiniBand's CM would."""
 
 from errno import ECONNREFUSED, ECONNRESET, EINVAL, ENOSYS

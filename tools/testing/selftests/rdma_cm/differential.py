@@ -1,6 +1,6 @@
 #!/usr/bin/python3
 # SPDX-License-Identifier: GPL-2.0
-# lab: icount timeout=400 cost=60 batch=beside_c
+# lab: icount timeout=400 cost=60 batch=counted
 """Runs seeded random calls on the C modules, repeats them on the Rust ones, and compares.
 
 usage: differential.py [SEEDS [FIRST_SEED [FABRIC[:INTERFACE]...]]]

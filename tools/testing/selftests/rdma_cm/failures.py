@@ -1,6 +1,6 @@
 #!/usr/bin/python3
 # SPDX-License-Identifier: GPL-2.0
-# lab: icount batch=admin
+# lab: icount batch=counted
 """Provokes each cause of a failure, and reads its record."""
 
 import os

@@ -1,6 +1,6 @@
 #!/bin/bash
 # SPDX-License-Identifier: GPL-2.0
-# lab: host timeout=500 cost=40
+# lab: host timeout=500 cost=10
 # Plain Kbuild, as someone without the lab uses it.
 # shellcheck source=tools/testing/selftests/rdma_cm/lib/lib.sh
 . "$(dirname "$0")/lib/lib.sh"

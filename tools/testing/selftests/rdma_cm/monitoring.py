@@ -1,6 +1,6 @@
 #!/usr/bin/python3
 # SPDX-License-Identifier: GPL-2.0
-# lab: icount batch=admin
+# lab: icount batch=counted
 """The id lists, counters and histograms in debugfs, and how the modules name themselves."""
 
 import os

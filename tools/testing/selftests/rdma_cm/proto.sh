@@ -1,6 +1,6 @@
 #!/bin/bash
 # SPDX-License-Identifier: GPL-2.0
-# lab: host timeout=450
+# lab: host timeout=450 cost=10
 # The tests of rust/proto, with cargo's results as KTAP.
 set -euo pipefail
 

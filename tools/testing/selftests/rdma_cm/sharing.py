@@ -1,6 +1,6 @@
 #!/usr/bin/python3
 # SPDX-License-Identifier: GPL-2.0
-# lab: icount timeout=60 batch=beside_c
+# lab: icount timeout=60 batch=counted
 """Connections made together share answers and address handles. None may get a wrong one."""
 
 import fcntl

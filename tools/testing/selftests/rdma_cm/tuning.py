@@ -1,6 +1,6 @@
 #!/usr/bin/python3
 # SPDX-License-Identifier: GPL-2.0
-# lab: icount batch=admin
+# lab: icount batch=counted
 """The knobs that the C modules lack, and what each does to the wire or the clock."""
 
 import os

@@ -20,21 +20,22 @@ passes_rdma_core_tests() {
 	expect_match "$(</results/test_rdmacm.log)" "Ran $expected tests in [0-9.]+s"$'\n\nOK$'
 }
 
-# kernel_test_result SCRIPT IB_CM RDMA_CM: its status and its KTAP results, some of which
-# are skips that Debian's iproute2 causes.
-kernel_test_result() {
-	local status=0
-	cm-use "$2" "$3"
-	bounded bash "$1" >/tmp/output || status=$?
-	echo "status $status"
+# results_of SCRIPT: its KTAP results, if it succeeds.
+results_of() {
+	bounded bash "$1" >/tmp/output
 	grep -E '^(not )?ok' /tmp/output || true
 }
 
+# Debian's iproute2 causes some skips. They must be those of the C modules.
 passes_kernel_test() {
-	local reference
-	reference=$(kernel_test_result "$1" c c)
-	expect_match "$reference" '^status 0'
-	expect_equal "$(kernel_test_result "$1" "$LAB_IB_CM" "$LAB_RDMA_CM")" "$reference"
+	local results reference
+	expect_equal "$(cm-loaded)" "$LAB_IB_CM $LAB_RDMA_CM"
+	results=$(results_of "$1")
+	[[ $results =~ not\ ok|# ]] || return 0
+	cm-use c
+	reference=$(results_of "$1")
+	cm-use "$LAB_IB_CM" "$LAB_RDMA_CM"
+	expect_equal "$results" "$reference"
 }
 
 unpack_rdma_core_tests

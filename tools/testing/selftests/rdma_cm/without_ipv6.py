@@ -1,6 +1,6 @@
 #!/usr/bin/python3
 # SPDX-License-Identifier: GPL-2.0
-# lab: icount append=ipv6.disable=1 timeout=120
+# lab: icount append=ipv6.disable=1 timeout=120 cost=10
 """A kernel that was booted without IPv6 has none of its tables. Nothing may look in them."""
 
 import os

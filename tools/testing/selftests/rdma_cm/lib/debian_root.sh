@@ -59,6 +59,13 @@ keep_only_modules() {
 # Each run of dpkg reads the names of 100,000 files, which takes an emulated guest seconds.
 forget_installed_files() { truncate --size=0 "$DEBIAN_ROOT"/var/lib/dpkg/info/*.list; }
 
+# udev's scan of the devices would be half of each boot, and debconf would start Perl for each package.
+drop_slow_hooks() {
+	sed -i '/^udevadm trigger/d' "$DEBIAN_ROOT/usr/share/initramfs-tools/scripts/init-top/udev"
+	echo virtio_pci >>"$DEBIAN_ROOT/etc/initramfs-tools/modules"
+	rm "$DEBIAN_ROOT/etc/apt/apt.conf.d/70debconf"
+}
+
 # Mounts a new host. It has no package lists, since apt would index them on every run.
 new_debian_host() {
 	KERNEL_LAYER=/lab/debian-$({
@@ -69,6 +76,7 @@ new_debian_host() {
 	make_once "$KERNEL_LAYER" make_kernel_layer "$KERNEL_LAYER"
 	mount_debian "$LAB_BUILD/debian-host" "$KERNEL_LAYER/upper:/"
 	keep_only_modules 9p 9pnet_virtio overlay virtio_pci veth brd configfs rdma_ucm rdma_rxe nvme_rdma nvmet_rdma
+	drop_slow_hooks
 	rm "$DEBIAN_ROOT"/var/lib/apt/lists/*_*
 }
 
