@@ -107,6 +107,10 @@ roce_hosts() {
 		plug_roce "$host" "$adapter"
 		adapter=$((adapter + 1))
 	done
+	wait_for_roce_gids
+}
+
+wait_for_roce_gids() {
 	wait_for has_gid sim0 "^fe80:[0:]*1$"
 	wait_for has_gid sim1 "^fe80:[0:]*2$"
 }
@@ -122,8 +126,7 @@ plug_roce() {
 replug_roce_client() {
 	ip -n client link set eth0 netns 1 name client
 	plug_roce client 1
-	wait_for has_gid sim0 "^fe80:[0:]*1$"
-	wait_for has_gid sim1 "^fe80:[0:]*2$"
+	wait_for_roce_gids
 }
 
 remove_ib_fabric() {
