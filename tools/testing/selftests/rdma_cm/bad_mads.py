@@ -14,7 +14,7 @@ from lib.cmtest.lab import Ktap, equal, has, kernel_log, read, shell, wait_for
 from lib.cmtest.mads import DREQ, REJ, REQ, RTU
 from lib.cmtest.probe import Probe
 from lib.cmtest.values import REJ_CONSUMER, CmEvent
-from lib.cmtest.wire import Wire, fields
+from lib.cmtest.wire import Wire, burst, fields
 
 # As Documentation/faults.rst states.
 BOUND, MOST_BYTES = 16384, 64 << 20
@@ -86,6 +86,7 @@ def a_flood_of_requests_is_bounded(cm):
         listener, req = a_good_req(cm, wire)
         listener.destroy()
         template = REQ.pack(req)
+        head, middle, tail = template[:24], template[28:56], template[59:]
         with (
             load.server(count, port=PORT, answer="queue", backlog=65535) as flooded,
             load.server(8),
@@ -96,12 +97,13 @@ def a_flood_of_requests_is_bounded(cm):
             others.run("connect")
             received = load.messages("rxe_server", "cm_rx_msgs", "req")
             start = peak = load.slab_bytes()
-            for number in range(1, count + 1):
-                # A new communication id and QP number.
-                wire.send(template[:24] + number.to_bytes(4) + template[28:56] + number.to_bytes(3) + template[59:])
-                if number % 256 == 0:
-                    peak = max(peak, load.slab_bytes())
-                    others.run("connect")
+            for first in range(1, count + 1, 256):
+                with burst():
+                    for number in range(first, first + 256):
+                        # A new communication id and QP number.
+                        wire.send(b"%b%b%b%b%b" % (head, number.to_bytes(4), middle, number.to_bytes(3), tail))
+                others.run("connect")
+                peak = max(peak, load.slab_bytes())
             time.sleep(1)
             print(f"# {peak - start} bytes at most, {(peak - start) // BOUND} for each pending request")
             assert load.messages("rxe_server", "cm_rx_msgs", "req") - received >= count

@@ -72,9 +72,8 @@ def client(ids: int, host: str = "client", dst: object = SERVER_IP, **settings: 
 
 def slab_bytes() -> int:
     """The kernel's small objects, large objects and per-CPU data, less caches that it can drop."""
-    with open("/proc/meminfo") as file:
-        sizes = {line.split(":")[0]: int(line.split()[1]) for line in file}
-    return 1024 * sum(sizes[name] for name in ("SUnreclaim", "VmallocUsed", "Percpu"))
+    words = read("/proc/meminfo").split()
+    return 1024 * sum(int(words[words.index(name) + 1]) for name in ("SUnreclaim:", "VmallocUsed:", "Percpu:"))
 
 
 def messages(device: str, group: str, kind: str = "*") -> int:

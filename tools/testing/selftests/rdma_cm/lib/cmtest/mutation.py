@@ -2,13 +2,16 @@
 """Mutates the messages of some connections on `two_hosts rxe`, while others run and must not notice."""
 
 import random
+from array import array
+from collections.abc import Iterator, Sequence
+from itertools import chain, cycle, islice, repeat
 
 from . import load
 from .admin import counters
 from .lab import SERVER_IP, equal, has, kernel_log, wait_for
 from .probe import Probe
 from .values import CmEvent, IpAddress, PortSpace
-from .wire import Wire
+from .wire import Wire, burst
 
 _BATCH = 200
 _BATCHES_A_VICTIM = 5
@@ -17,24 +20,37 @@ _HELD = 20
 _VICTIM_PORT, _VICTIM_QPN = 9000, 0x123456
 _ATTRIBUTE, _BODY = 17, 24
 _ATTRIBUTES = range(0x10, 0x1B)
+# Most messages have their fields at the front.
+_PLACES = [_BODY + number % span for span in (24, 104, 232) for number in range(span * (1024 // span))]
+# The bits of a byte to keep, and then those to flip.
+_CHANGES = [change for value in range(256) for change in ((0, 0), (0, 0xFF), (0, value), (0xFF, 1 << value % 8))]
 
 
-def _mutate(rng: random.Random, original: bytes) -> bytes:
-    mad = bytearray(original)
-    while mad == original:
-        # One call for all the dice, since an emulated guest is slow at each.
-        kind, changes, header, length, *dice = rng.randbytes(4 + 3 * 16)
-        if kind < 154:
-            mad[_ATTRIBUTE] = _ATTRIBUTES[kind % len(_ATTRIBUTES)]
-        for _ in range((1, 1, 2, 4, 16)[changes % 5]):
-            where, how, value = dice.pop(), dice.pop(), dice.pop()
-            # Most messages have their fields at the front.
-            place = _BODY + where % (24, 104, 232)[how % 3]
-            mad[place] = (0, 0xFF, value, mad[place] ^ 1 << value % 8)[how % 4]
-    if header < 8:
-        # The MAD layer keeps what has another version, class or method.
-        mad[rng.randrange(4, _BODY)] = rng.getrandbits(8)
-    return bytes(mad[: 4 * rng.randrange(1, 64)] if length < 5 else mad)
+def _draws[T](rng: random.Random, choices: Sequence[T]) -> Iterator[T]:
+    """Endless random choices. They run no bytecode each, which an emulated guest is slow at."""
+    table = list(islice(cycle(choices), 1 << 16))
+    dice = (array("H", rng.randbytes(8192)) for _ in repeat(None))
+    return map(table.__getitem__, chain.from_iterable(dice))
+
+
+class _Mutator:
+    def __init__(self, rng: random.Random) -> None:
+        self.rng = rng
+        self.changes = zip(_draws(rng, _PLACES), _draws(rng, _CHANGES), strict=True)
+        self.amounts = _draws(rng, (1, 1, 2, 4, 16))
+
+    def mutate(self, original: bytes) -> bytes:
+        mad = bytearray(original)
+        while mad == original:
+            kind, header, length = self.rng.randbytes(3)
+            if kind < 154:
+                mad[_ATTRIBUTE] = _ATTRIBUTES[kind % len(_ATTRIBUTES)]
+            for place, (keep, flip) in islice(self.changes, next(self.amounts)):
+                mad[place] = mad[place] & keep ^ flip
+        if header < 8:
+            # The MAD layer keeps what has another version, class or method.
+            mad[self.rng.randrange(4, _BODY)] = self.rng.getrandbits(8)
+        return bytes(mad[: 4 * self.rng.randrange(1, 64)] if length < 5 else mad)
 
 
 def _make_victims(cm: Probe, wires: tuple[Wire, Wire], rng: random.Random) -> list[tuple[Wire, bytes]]:
@@ -59,6 +75,7 @@ def _taken_in() -> int:
 
 def real_connections_are_unharmed(count: int, seed: int) -> None:
     rng = random.Random(seed)
+    mutator = _Mutator(rng)
     batches = 0
     with (
         Wire("client") as forth,
@@ -79,8 +96,10 @@ def real_connections_are_unharmed(count: int, seed: int) -> None:
             ):
                 originals = _make_victims(cm, (forth, back), rng)
                 for _ in range(_BATCHES_A_VICTIM):
-                    for wire, mad in rng.choices(originals, k=_BATCH):
-                        wire.send(_mutate(rng, mad))
+                    mutants = [(wire, mutator.mutate(mad)) for wire, mad in rng.choices(originals, k=_BATCH)]
+                    with burst():
+                        for wire, mad in mutants:
+                            wire.send(mad)
                     # This queues behind the batch, so the receive rings never overflow.
                     cycling.run("connect")
                     batches += 1

@@ -1,9 +1,12 @@
 # SPDX-License-Identifier: GPL-2.0
 """Reads and writes CM messages on the veth pair of `two_hosts rxe`, as RoCEv2 over IPv4."""
 
+import os
 import socket
 import struct
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Self
 
 from .hosts import mac_of
@@ -22,6 +25,16 @@ _ICRC = 4
 
 def fields(message: Message, mad: bytes) -> Fields:
     return message.unpack(int.from_bytes(mad))
+
+
+@contextmanager
+def burst() -> Iterator[None]:
+    """What the block sends arrives together. Switching tasks for each message is slow in a guest."""
+    os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(1))
+    try:
+        yield
+    finally:
+        os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
 
 
 class Wire:
