@@ -115,7 +115,7 @@ check "Debian's kernel boots with our modules, runs rping and NVMe-oF, and wants
 	in_guest boots_with_ours
 check "removing the package restores the C modules" removal_leaves_nothing
 check "a clone makes the same package" clone_makes_the_same_package
-forget_installed_files
+shorten_dpkg_records
 check "Debian's kernel boots with C, and installs, uses and removes ours, from the package and from a clone" \
 	in_guest installs_and_removes "$compiled" "$package" /root/clone
 check "make install refuses an older kernel with one line" \

@@ -56,8 +56,12 @@ keep_only_modules() {
 	find "$DEBIAN_ROOT/usr/lib/modules/$RELEASE/kernel" -type d -empty -delete
 }
 
-# Each run of dpkg reads the names of 100,000 files, which takes an emulated guest seconds.
-forget_installed_files() { truncate --size=0 "$DEBIAN_ROOT"/var/lib/dpkg/info/*.list; }
+# Each run of dpkg reads the names of 100,000 files and each package's description, which takes
+# an emulated guest seconds.
+shorten_dpkg_records() {
+	truncate --size=0 "$DEBIAN_ROOT"/var/lib/dpkg/info/*.list
+	sed -i -E '/^( [^/]|(Homepage|Suggests|Recommends|Built-Using|Static-Built-Using):)/d' "$DEBIAN_ROOT/var/lib/dpkg/status"
+}
 
 # udev's scan of the devices would be half of each boot, and debconf would start Perl for each package.
 drop_slow_hooks() {

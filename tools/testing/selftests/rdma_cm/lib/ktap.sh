@@ -49,7 +49,7 @@ prints() { [[ $("${@:2}") == "$1" ]]; }
 
 # wait_for [SECONDS] COMMAND...: retries until COMMAND succeeds, for 60 s unless told.
 wait_for() {
-	local limit=60 start=$SECONDS waited=0
+	local limit=60 start=$SECONDS waited=0 rest=0
 	if [[ $1 =~ ^[0-9]+$ ]]; then
 		limit=$1
 		shift
@@ -57,7 +57,8 @@ wait_for() {
 	until "$@"; do
 		# Only a try that began late is the last, since a counted clock can leap during one.
 		((waited < limit)) || { fail "still false after $limit s: $*"; return; }
-		sleep 0.1
+		# Each try takes the CPU from what it is waiting for.
+		sleep "0.$((rest < 9 ? ++rest : rest))"
 		waited=$((SECONDS - start))
 	done
 }

@@ -55,7 +55,7 @@ cycle() {
 # installs_and_removes BUILT PACKAGE CLONE
 installs_and_removes() {
 	booted_with c
-	export DEBIAN_FRONTEND=noninteractive
+	export DEBIAN_FRONTEND=noninteractive DPKG_DEB_COMPRESSOR_TYPE=none
 	# Making an initramfs, like compiling, is too slow here.
 	rm /boot/initrd.img-*
 	cycle "$1" "apt-get install --yes $2" "apt-get remove --yes rdma-cm-rs-dkms"

@@ -7,9 +7,9 @@ Rejects one connection request, with private data.
 
 import sys
 
-from pyverbs.cm_enums import RAI_PASSIVE, RDMA_PS_TCP
-from pyverbs.cmid import CMID, AddrInfo
+from cmtest.ucma import Ucma
+from cmtest.values import CmEvent, IpAddress
 
-listener = CMID(creator=AddrInfo(src=sys.argv[1], src_service=sys.argv[2], port_space=RDMA_PS_TCP, flags=RAI_PASSIVE))
-listener.listen()
-listener.get_request().reject(b"no, thank you")
+with Ucma() as cm:
+    listener = cm.id().serve(IpAddress(sys.argv[1], int(sys.argv[2])))
+    listener.expect(CmEvent.CONNECT_REQUEST, seconds=120).id.reject(b"no, thank you")

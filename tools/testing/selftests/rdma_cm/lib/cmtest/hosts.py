@@ -2,7 +2,6 @@
 """Ids on the shell library's `two_hosts`."""
 
 import time
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from .ids import Session, establish, request
@@ -56,6 +55,9 @@ def destroy_waits_for(held: Any, victim: Any, seconds: float = 0.3) -> float:
         start = time.thread_time()
         victim.destroy()
         return time.thread_time() - start
+
+    # Imported late because it would be a third of each test's start.
+    from concurrent.futures import ThreadPoolExecutor
 
     with ThreadPoolExecutor() as pool:
         destroying = pool.submit(destroy)

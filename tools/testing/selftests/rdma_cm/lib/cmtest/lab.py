@@ -111,10 +111,12 @@ def igmp_users(host: str, group: str) -> int:
 
 
 def wait_for(condition: Callable[[], object], seconds: float = PATIENCE) -> None:
-    deadline = time.monotonic() + seconds
+    start, waited = time.monotonic(), 0.0
     while not condition():
-        assert time.monotonic() < deadline, f"still false after {seconds} s"
-        time.sleep(0.005)
+        # Only a try that began late is the last, since a counted clock can leap during one.
+        assert waited < seconds, f"still false after {seconds} s"
+        time.sleep(0.005 + waited / 8)
+        waited = time.monotonic() - start
 
 
 def equal(actual: object, expected: object) -> None:
