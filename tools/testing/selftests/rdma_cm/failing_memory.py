@@ -285,7 +285,7 @@ def nothing_is_left(tear_down):
 
 # Each group's set-up and tear-down, and its scenarios with the modules that allocate in them.
 GROUPS = {
-    ("rxe", "two_hosts rxe", "remove_hosts"): [
+    ("rxe", "serve_from_here; two_hosts rxe", "remove_hosts"): [
         (connect_and_accept, MODULES, DEEP),
         (accept_with_qps, MODULES, SHALLOW),
         (sidr, MODULES, DEEP),
@@ -300,7 +300,7 @@ GROUPS = {
         (join, ["rdma_cm"], DEEP),
         (look_up_a_service, ["rdma_cm"], DEEP),
     ],
-    ("sim", "add_namespace server; load-test-module ib_sim", "rmmod ib_sim; remove_hosts"): [
+    ("sim", "serve_from_here; load-test-module ib_sim", "rmmod ib_sim; remove_hosts"): [
         (add_a_device, MODULES, SHALLOW)
     ],
 }

@@ -327,7 +327,7 @@ KERNEL = [
 ]
 
 ktap = Ktap()
-shell("two_hosts rxe")
+shell("serve_from_here; two_hosts rxe")
 # Only ucma may be asked to destroy an id during another call on it.
 ktap.run([destroy_against_listen, destroy_against_resolve, destroy_against_a_join], Ucma, label="ucma")
 ktap.run(KERNEL, Probe, label="kernel")

@@ -62,7 +62,7 @@ def the_devices_have_what_they_had_before_and_can_be_removed():
 
 
 images = [image(path) for path in shell(f"modinfo -n {' '.join(MODULES)}").split()]
-unused = shell("cm-use none; two_hosts rxe; rdma resource show")
+unused = shell("cm-use none; serve_from_here; two_hosts rxe; rdma resource show")
 ktap = Ktap()
 ktap.run(
     [

@@ -35,6 +35,10 @@ add_namespace() {
 	ip -n "$1" link set lo up
 }
 
+# Makes "server" another name for the first namespace, until remove_hosts. Each rxe device has
+# thousands of sysfs files in each namespace, and the debug kernel takes seconds over them.
+serve_from_here() { ip netns attach server 1; }
+
 # add_device HOST rxe|siw NAME NETDEV
 add_device() {
 	on "$1" modprobe "$([[ $2 == rxe ]] && echo rdma_rxe || echo siw)"
@@ -74,7 +78,7 @@ set_up_host() {
 # two_hosts rxe|siw: the namespaces "server" and "client", joined by a veth pair whose
 # ends are both eth0. Their devices are, for rxe, rxe_server and rxe_client.
 two_hosts() {
-	add_namespace server
+	[[ -e /run/netns/server ]] || add_namespace server
 	add_namespace client
 	# A wildcard listener takes its port once for each siw device's ifindex, so they must differ.
 	ip link add eth0 index 101 netns server type veth peer name eth0 index 102 netns client
@@ -99,6 +103,7 @@ remove_hosts() {
 		# One whose netdev is gone may be leaving by itself.
 		[[ ! -e $device ]] || rdma link delete "${device##*/}" || wait_for test ! -e "$device"
 	done
+	[[ ! /run/netns/server -ef /proc/1/ns/net || ! -e /sys/class/net/eth0 ]] || ip link delete eth0
 	ip -all netns delete
 	if [[ -e /sys/class/net/eth0-far ]]; then
 		ip link delete eth0
