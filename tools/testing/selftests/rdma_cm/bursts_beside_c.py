@@ -1,6 +1,6 @@
 #!/usr/bin/python3
 # SPDX-License-Identifier: GPL-2.0
-# lab: cpus=1 guests=2 timeout=600 cost=70
+# lab: cpus=1 guests=2 timeout=600 cost=50 batch=beside_c
 """Early retries must be safe beside a second guest that runs the C modules."""
 
 import os

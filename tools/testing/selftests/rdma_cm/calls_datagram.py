@@ -1,6 +1,6 @@
 #!/usr/bin/python3
 # SPDX-License-Identifier: GPL-2.0
-# lab: batch=calls
+# lab: one-thread batch=calls
 """UD ids on RoCE: SIDR, Q_Keys and multicast."""
 
 from errno import EINVAL

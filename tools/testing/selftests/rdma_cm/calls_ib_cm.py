@@ -1,6 +1,6 @@
 #!/usr/bin/python3
 # SPDX-License-Identifier: GPL-2.0
-# lab: batch=calls
+# lab: one-thread batch=calls
 """ib_cm's own interface on RoCE: listens, every message, notify and QP attributes."""
 
 from errno import EBUSY, EINVAL, EISCONN

@@ -1,6 +1,6 @@
 #!/usr/bin/python3
 # SPDX-License-Identifier: GPL-2.0
-# lab: batch=calls
+# lab: one-thread batch=calls
 """Port spaces, reuseaddr, afonly and the choice of a device."""
 
 from errno import EADDRINUSE, EADDRNOTAVAIL, EALREADY, EINVAL, ENODEV

@@ -1,6 +1,6 @@
 #!/usr/bin/python3
 # SPDX-License-Identifier: GPL-2.0
-# lab: timeout=180 batch=calls
+# lab: one-thread timeout=180 batch=calls
 """rdma_cm on the simulated InfiniBand fabric, with opensm as the SA."""
 
 from errno import EINVAL, ENODATA, ENODEV

@@ -1,6 +1,6 @@
 #!/bin/bash
 # SPDX-License-Identifier: GPL-2.0
-# lab: timeout=180 batch=calls
+# lab: one-thread timeout=180 batch=calls
 # IPoIB and SRP, the direct users of ib_cm, on the simulated InfiniBand fabric: first on the
 # C modules, then on the guest's own, which must give their QPs the same attributes.
 # shellcheck source=tools/testing/selftests/rdma_cm/lib/lib.sh

@@ -1,6 +1,6 @@
 #!/usr/bin/python3
 # SPDX-License-Identifier: GPL-2.0
-# lab: timeout=120 batch=calls
+# lab: one-thread timeout=120 batch=calls
 """What ib_cm makes of InfiniBand paths, read back from the simulated adapter."""
 
 import itertools

@@ -1,6 +1,6 @@
 #!/bin/bash
 # SPDX-License-Identifier: GPL-2.0
-# lab: cpus=1 guests=2 timeout=700 cost=100
+# lab: cpus=1 guests=2 timeout=700 cost=90 batch=beside_c
 # This guest against a second one that runs the C modules, in both roles.
 # shellcheck source=tools/testing/selftests/rdma_cm/lib/lib.sh
 . "$(dirname "$0")/lib/lib.sh"

@@ -1,6 +1,6 @@
 #!/usr/bin/python3
 # SPDX-License-Identifier: GPL-2.0
-# lab: icount timeout=400 cost=80 batch=packets
+# lab: icount timeout=400 cost=60 batch=packets
 """What a lost or repeated message costs."""
 
 import time

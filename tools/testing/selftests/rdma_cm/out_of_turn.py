@@ -1,6 +1,6 @@
 #!/usr/bin/python3
 # SPDX-License-Identifier: GPL-2.0
-# lab: batch=calls
+# lab: one-thread batch=calls
 """Calls out of turn on iWARP, which must not reach iw_cm. On the C module they end in a BUG()."""
 
 import socket

@@ -1,6 +1,6 @@
 #!/usr/bin/python3
 # SPDX-License-Identifier: GPL-2.0
-# lab: timeout=120 batch=calls
+# lab: one-thread timeout=120 batch=calls
 """RoCE v1, on simulated adapters that have GIDs of both versions."""
 
 from contextlib import contextmanager

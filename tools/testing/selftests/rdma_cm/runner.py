@@ -62,7 +62,7 @@ def only_tests_that_want_the_same_guest_share_one():
 
 
 def the_costliest_guest_starts_first():
-    tests = [test("a", timeout="900"), test("b", cost="20"), test("c", batch="x"), test("d", batch="x")]
+    tests = [test("a", timeout="900"), test("b", cost="15"), test("c", batch="x"), test("d", batch="x")]
     equal([batch.name for batch in runner.batches(tests)], ["c+d", "b", "a"])
 
 

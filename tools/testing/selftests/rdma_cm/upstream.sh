@@ -1,7 +1,8 @@
 #!/bin/bash
 # SPDX-License-Identifier: GPL-2.0
 # lab: cpus=1 timeout=600 cost=50
-# rdma-core's and the kernel's own tests give the same results as on the C modules.
+# rdma-core's and the kernel's own tests give the same results as on the C modules. They need
+# a guest of their own: with either implementation, netdevs.sh leaves a namespace that never goes.
 # shellcheck source=tools/testing/selftests/rdma_cm/lib/lib.sh
 . "$(dirname "$0")/lib/lib.sh"
 
@@ -22,6 +23,9 @@ passes_rdma_core_tests() {
 
 # results_of SCRIPT: its KTAP results, if it succeeds.
 results_of() {
+	# One script changes the mode, which the kernel refuses until earlier namespaces are gone.
+	wait_for rdma system set netns exclusive 2>/dev/null
+	rdma system set netns shared
 	bounded bash "$1" >/tmp/output
 	grep -E '^(not )?ok' /tmp/output || true
 }
