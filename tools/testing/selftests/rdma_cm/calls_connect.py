@@ -1,6 +1,6 @@
 #!/usr/bin/python3
 # SPDX-License-Identifier: GPL-2.0
-# lab: one-thread batch=calls
+# lab: one-thread cost=40 batch=calls
 """rdma_cm's connection calls on RoCE, through the kernel interface and through ucma."""
 
 from errno import EAFNOSUPPORT, EINVAL, EISCONN, ENODEV, ENOMEM, EOPNOTSUPP

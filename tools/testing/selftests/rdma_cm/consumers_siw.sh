@@ -1,6 +1,6 @@
 #!/bin/bash
 # SPDX-License-Identifier: GPL-2.0
-# lab: cpus=1 timeout=400 cost=20
+# lab: cpus=1 timeout=400 cost=55
 # The kernel's consumers over soft-iWARP, with checksummed data. This cannot share a guest:
 # now and then the NFS client keeps its transport after umount, and with it rpcrdma.
 # shellcheck source=tools/testing/selftests/rdma_cm/lib/lib.sh

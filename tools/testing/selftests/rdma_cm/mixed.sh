@@ -1,6 +1,6 @@
 #!/bin/bash
 # SPDX-License-Identifier: GPL-2.0
-# lab: cpus=1 timeout=200 cost=30 batch=programs
+# lab: cpus=1 timeout=200 batch=programs
 # Each module beside the other's C original.
 # shellcheck source=tools/testing/selftests/rdma_cm/lib/lib.sh
 . "$(dirname "$0")/lib/lib.sh"

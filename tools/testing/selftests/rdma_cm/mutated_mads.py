@@ -1,6 +1,6 @@
 #!/usr/bin/python3
 # SPDX-License-Identifier: GPL-2.0
-# lab: icount timeout=600 cost=85
+# lab: icount timeout=600 cost=75
 """usage: mutated_mads.py [COUNT [SEED]]
 
 Sends mutated MADs while real connections run, and then looks for the memory that they took.

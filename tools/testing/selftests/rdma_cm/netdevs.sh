@@ -1,6 +1,6 @@
 #!/bin/bash
 # SPDX-License-Identifier: GPL-2.0
-# lab: cpus=1 timeout=400 batch=programs
+# lab: cpus=1 timeout=400 cost=35 batch=programs
 # Connections through VLANs, bonds, tunnels, a VRF and the loopback device.
 # shellcheck source=tools/testing/selftests/rdma_cm/lib/lib.sh
 . "$(dirname "$0")/lib/lib.sh"

@@ -1,6 +1,6 @@
 #!/bin/bash
 # SPDX-License-Identifier: GPL-2.0
-# lab: cpus=1 timeout=400 batch=programs
+# lab: cpus=1 timeout=400 cost=50 batch=programs
 # librdmacm's programs between two namespaces, over soft-RoCE.
 # shellcheck source=tools/testing/selftests/rdma_cm/lib/lib.sh
 . "$(dirname "$0")/lib/lib.sh"

@@ -1,6 +1,6 @@
 #!/bin/bash
 # SPDX-License-Identifier: GPL-2.0
-# lab: cpus=1 timeout=600 cost=50
+# lab: cpus=1 timeout=600 cost=60
 # rdma-core's and the kernel's own tests give the same results as on the C modules. They need
 # a guest of their own: with either implementation, netdevs.sh leaves a namespace that never goes.
 # shellcheck source=tools/testing/selftests/rdma_cm/lib/lib.sh
