@@ -102,8 +102,8 @@ def a_flood_of_requests_is_bounded(cm):
                     for number in range(first, first + 256):
                         # A new communication id and QP number.
                         wire.send(b"%b%b%b%b%b" % (head, number.to_bytes(4), middle, number.to_bytes(3), tail))
-                others.run("connect")
                 peak = max(peak, load.slab_bytes())
+                others.run("connect")
             time.sleep(1)
             print(f"# {peak - start} bytes at most, {(peak - start) // BOUND} for each pending request")
             assert load.messages("rxe_server", "cm_rx_msgs", "req") - received >= count
